@@ -1,0 +1,337 @@
+//! What pages are made of, in memory and within a budget: follow lists, heads, runs and cards.
+//!
+//! - A change only ever removes, so notices may come twice and in any order.
+//! - A load takes a [`Ticket`] first, and is not kept if what it read has changed since.
+//! - Nothing is served unless the journal was read to its end within the last 100 ms.
+//!
+//! One lock covers it all, so that a page takes it a few times and not once for each item. Eviction is by second chance.
+
+mod sources;
+
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, Hash},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use parking_lot::{RwLock, RwLockReadGuard};
+use sources::{Follows, Pinned, Sources};
+
+use super::{
+    card::Card,
+    list::{Family, List, Position},
+    merge::{Lane, Route, Run, merge},
+    record::{Notice, Subject},
+};
+use crate::model::Key;
+
+/// The longest that another process's write may go unseen.
+const FRESHNESS: Duration = Duration::from_millis(100);
+/// Recent changes are remembered by hash. A collision only keeps one load out of the cache.
+const STRIPES: usize = 1 << 15;
+/// An allocation's header and rounding, and a place in the eviction queue.
+const OVERHEAD: usize = 96;
+
+/// What an item is filed under.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Name {
+    Event(Key),
+    Object(Key),
+    Follows(Key),
+}
+
+impl Name {
+    pub fn key(&self) -> &Key {
+        let (Self::Event(key) | Self::Object(key) | Self::Follows(key)) = self;
+        key
+    }
+}
+
+/// The moment at which a load began.
+#[derive(Clone, Copy)]
+pub struct Ticket(u64);
+
+/// What the cache knows of a timeline.
+pub enum Timeline {
+    Merged(Vec<Route>),
+    /// Its follow list, but not enough entries.
+    Lanes(Vec<Lane>),
+    Unknown,
+}
+
+pub struct Cache(RwLock<State>);
+
+struct State {
+    shelves: Shelves,
+    budget: usize,
+    fresh_until: Instant,
+    keep_from: Instant,
+    /// Counts changes.
+    clock: u64,
+    /// The clock at the last change in each stripe.
+    changed: Box<[u64]>,
+    hasher: foldhash::fast::RandomState,
+}
+
+#[derive(Default)]
+struct Shelves {
+    /// A forgotten item leaves its slot until eviction reaches it, so that no name is in the queue twice.
+    slots: HashMap<Name, Slot>,
+    sources: Sources,
+    queue: VecDeque<Queued>,
+    weight: usize,
+}
+
+#[derive(Default)]
+struct Slot {
+    item: Option<Item>,
+    used: AtomicBool,
+}
+
+enum Item {
+    Card(Arc<Card>),
+    Follows(Box<Follows>),
+}
+
+enum Queued {
+    Slot(Name),
+    Source(u32),
+}
+
+impl Cache {
+    pub fn new(budget: usize) -> Self {
+        let now = Instant::now();
+        Self(RwLock::new(State {
+            shelves: Shelves::default(),
+            budget,
+            fresh_until: now,
+            keep_from: now,
+            clock: 0,
+            changed: vec![0; STRIPES].into(),
+            hasher: Default::default(),
+        }))
+    }
+
+    /// Merges a timeline in place if everything is here.
+    pub fn timeline(&self, name: &Key, before: Option<&Position>, wanted: usize) -> Timeline {
+        let Some(state) = self.fresh() else { return Timeline::Unknown };
+        let Some(Item::Follows(follows)) = state.shelves.get(&Name::Follows(name.clone())) else {
+            return Timeline::Unknown;
+        };
+        let lanes = Pinned(follows, &state.shelves.sources);
+        merge(&lanes, before, wanted).map_or_else(|_| Timeline::Lanes(lanes.to_lanes()), Timeline::Merged)
+    }
+
+    /// Gives each lane the head and run that are here.
+    pub fn inform(&self, lanes: &mut [Lane]) {
+        if let Some(state) = self.fresh() {
+            lanes.iter_mut().for_each(|lane| state.shelves.sources.inform(lane));
+        }
+    }
+
+    pub fn cards(&self, names: &[Name]) -> Vec<Option<Arc<Card>>> {
+        let Some(state) = self.fresh() else { return vec![None; names.len()] };
+        // Finding all before cloning any lets the processor overlap the cache misses, which an atomic would stop.
+        let found: Vec<_> = names.iter().map(|name| state.shelves.card(name)).collect();
+        found.into_iter().map(Option::<&_>::cloned).collect()
+    }
+
+    fn fresh(&self) -> Option<RwLockReadGuard<'_, State>> {
+        Some(self.0.read()).filter(|state| Instant::now() < state.fresh_until)
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        let state = self.0.read();
+        Ticket(if Instant::now() < state.keep_from { 0 } else { state.clock + 1 })
+    }
+
+    pub fn keep_cards<'a>(&self, ticket: Ticket, cards: impl Iterator<Item = (&'a Name, &'a Arc<Card>)>) {
+        let mut state = self.0.write();
+        for (name, card) in cards {
+            if state.unchanged(name, ticket) {
+                state.shelves.put(name, Item::Card(card.clone()));
+            }
+        }
+        state.evict();
+    }
+
+    pub fn keep_runs<'a>(&self, ticket: Ticket, runs: impl Iterator<Item = (&'a List, &'a Run)>) {
+        let mut state = self.0.write();
+        for (list, run) in runs {
+            if state.unchanged(list, ticket) {
+                let queued = state.shelves.sources.keep(list, run.clone());
+                state.shelves.queue.extend(queued.map(Queued::Source));
+            }
+        }
+        state.evict();
+    }
+
+    pub fn keep_follows(&self, ticket: Ticket, timeline: &Key, lanes: &[Lane]) {
+        let (mut state, name) = (self.0.write(), Name::Follows(timeline.clone()));
+        if state.unchanged(&name, ticket) {
+            let follows = Follows::pin(lanes, &mut state.shelves.sources);
+            state.shelves.put(&name, Item::Follows(Box::new(follows)));
+            state.evict();
+        }
+    }
+
+    /// Drops whatever these changes made wrong.
+    pub fn forget(&self, notices: &[Notice]) {
+        // In pieces, so that a bulk import does not hold up readers.
+        for notices in notices.chunks(256) {
+            let mut state = self.0.write();
+            state.clock += 1;
+            notices.iter().for_each(|notice| state.forget(notice));
+        }
+    }
+
+    /// Drops everything, and keeps nothing that is loaded during the next `pause`.
+    pub fn clear(&self, pause: Duration) {
+        let mut state = self.0.write();
+        state.clock += 1;
+        let clock = state.clock;
+        state.changed.fill(clock);
+        state.keep_from = Instant::now() + pause;
+        let dropped = std::mem::take(&mut state.shelves);
+        drop(state);
+        drop(dropped);
+    }
+
+    /// Every change from before `moment` has been forgotten.
+    pub fn caught_up(&self, moment: Instant) {
+        self.0.write().fresh_until = moment + FRESHNESS;
+    }
+
+    /// The bytes in use.
+    pub fn weight(&self) -> usize {
+        self.0.read().shelves.weight()
+    }
+}
+
+impl State {
+    fn stripe(&self, name: &impl Hash) -> usize {
+        self.hasher.hash_one(name) as usize % STRIPES
+    }
+
+    fn unchanged(&self, name: &impl Hash, ticket: Ticket) -> bool {
+        self.changed[self.stripe(name)] < ticket.0
+    }
+
+    fn forget(&mut self, notice: &Notice) {
+        match &notice.subject {
+            Subject::Event(key) => self.forget_item(&Name::Event(key.clone())),
+            Subject::Object(key) => self.forget_item(&Name::Object(key.clone())),
+            Subject::Subscription(timeline, _) => self.forget_item(&Name::Follows(timeline.clone())),
+            Subject::Job(_) => {}
+        }
+        for list in &notice.lists {
+            if list.family == Family::Subevents {
+                self.forget_item(&Name::Event(list.name.clone()));
+            }
+            if matches!(list.family, Family::Own | Family::Out | Family::All | Family::Subevents) {
+                self.changed[self.stripe(list)] = self.clock;
+                self.shelves.sources.forget(list);
+            }
+        }
+    }
+
+    fn forget_item(&mut self, name: &Name) {
+        self.changed[self.stripe(name)] = self.clock;
+        let item = self.shelves.slots.get_mut(name).and_then(|slot| slot.item.take());
+        self.shelves.release(item);
+    }
+
+    fn evict(&mut self) {
+        while self.shelves.weight() > self.budget
+            && let Some(oldest) = self.shelves.queue.pop_front()
+        {
+            let evicted = match &oldest {
+                Queued::Slot(name) => self.shelves.evict(name),
+                Queued::Source(number) => self.shelves.sources.evict(*number),
+            };
+            if !evicted {
+                self.shelves.queue.push_back(oldest);
+            }
+        }
+    }
+}
+
+impl Shelves {
+    fn weight(&self) -> usize {
+        self.weight + self.sources.weight
+    }
+
+    fn get(&self, name: &Name) -> Option<&Item> {
+        let slot = self.slots.get(name)?;
+        touch(&slot.used);
+        slot.item.as_ref()
+    }
+
+    fn card(&self, name: &Name) -> Option<&Arc<Card>> {
+        match self.get(name)? {
+            Item::Card(card) => Some(card),
+            Item::Follows(_) => None,
+        }
+    }
+
+    fn put(&mut self, name: &Name, item: Item) {
+        self.weight += item.weight();
+        let slot = self.slots.entry(name.clone()).or_insert_with(|| {
+            self.weight += slot_weight(name);
+            self.queue.push_back(Queued::Slot(name.clone()));
+            Slot::default()
+        });
+        let replaced = slot.item.replace(item);
+        self.release(replaced);
+    }
+
+    /// Drops a slot that was not used since the last call.
+    fn evict(&mut self, name: &Name) -> bool {
+        if self.slots.get_mut(name).is_some_and(|slot| std::mem::take(slot.used.get_mut())) {
+            return false;
+        }
+        self.weight -= slot_weight(name);
+        let item = self.slots.remove(name).and_then(|slot| slot.item);
+        self.release(item);
+        true
+    }
+
+    fn release(&mut self, item: Option<Item>) {
+        self.weight -= item.as_ref().map_or(0, Item::weight);
+        if let Some(Item::Follows(follows)) = item {
+            follows.unpin(&mut self.sources);
+        }
+    }
+}
+
+impl Item {
+    fn weight(&self) -> usize {
+        let own = match self {
+            Self::Card(card) => card.weight(),
+            Self::Follows(follows) => follows.weight(),
+        };
+        // The allocator rounds sizes up by as much as an eighth.
+        own + own / 8 + OVERHEAD
+    }
+}
+
+fn slot_weight(name: &Name) -> usize {
+    2 * size_of::<(Name, Slot)>() + heap(name.key())
+}
+
+/// What a key holds outside itself. Short ones are inline.
+fn heap(key: &Key) -> usize {
+    if key.len() < size_of::<Key>() { 0 } else { key.len() + 24 }
+}
+
+/// Marks an item as used. It looks first, so that cores do not fight over the line of a hot one.
+fn touch(used: &AtomicBool) {
+    if !used.load(Relaxed) {
+        used.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,153 @@
+//! Events and objects as ready JSON, so that building a page is mostly copying bytes.
+
+use std::{fmt::Write, sync::Arc};
+
+use smallvec::SmallVec;
+
+use super::{cache::Name, list::Family, merge::Route, record::Record, store::Part};
+use crate::model::{Event, Reference, Roles, Time, to_json};
+
+/// Who is reading.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Audience {
+    /// The application itself.
+    #[default]
+    Trusted,
+    /// One of its users, who must not learn where else an event went.
+    Scoped,
+}
+
+/// An event's JSON without its closing brace, or an object's `data`.
+pub struct Card {
+    json: Box<str>,
+    /// Where the fields that only a trusted reader sees begin. They run to the end.
+    private: usize,
+    /// Where each object's data goes.
+    holes: SmallVec<[(usize, Name); 1]>,
+    /// An event's time. A card without one is an object, or an event that does not exist.
+    time: Option<Time>,
+    /// The fingerprints of the lists that the event belongs in.
+    lists: SmallVec<[u64; 3]>,
+    /// The newest few sub-events of each kind, newest first.
+    pub preview: Box<[Route]>,
+}
+
+impl Card {
+    /// The card of an event or object. `kinds` and `preview` describe an event's sub-events.
+    pub fn new(record: Option<&Record>, kinds: &[Part], preview: Box<[Route]>) -> Self {
+        let plain = |json: &str| Self {
+            json: json.into(),
+            private: json.len(),
+            holes: SmallVec::new(),
+            time: None,
+            lists: SmallVec::new(),
+            preview: Box::default(),
+        };
+        match record {
+            Some(record @ Record::Event(event)) => {
+                let Draft { json, private, holes } = Draft::of(event, kinds);
+                let shown = record.entries().into_iter().filter(|(list, _)| list.family != Family::Dependents);
+                let mut lists: SmallVec<_> = shown.map(|(list, _)| list.fingerprint()).collect();
+                lists.sort_unstable();
+                Self { json: json.as_str().into(), private, holes, time: event.time, lists, preview }
+            }
+            Some(Record::Object(object)) => plain(object.data.json()),
+            _ => plain("null"),
+        }
+    }
+
+    /// Whether this is an event that exists.
+    pub fn is_event(&self) -> bool {
+        self.time.is_some()
+    }
+
+    /// The record is the truth: an entry counts only if the event, as it is now, would have made it.
+    pub fn confirms(&self, route: &Route) -> bool {
+        self.time == Some(route.position.time) && self.lists.binary_search(&route.list).is_ok()
+    }
+
+    /// The objects that [`Card::write`] takes, in its order.
+    pub fn objects(&self) -> impl Iterator<Item = &Name> {
+        self.holes.iter().map(|(_, name)| name)
+    }
+
+    /// Appends the event, leaving its braces open.
+    pub fn write<'a>(&self, out: &mut String, audience: Audience, objects: &mut impl Iterator<Item = &'a Arc<Self>>) {
+        let mut written = 0;
+        for ((hole, _), object) in self.holes.iter().zip(objects) {
+            out.push_str(&self.json[written..*hole]);
+            out.push_str(&object.json);
+            written = *hole;
+        }
+        out.push_str(&self.json[written..if audience == Audience::Trusted { self.json.len() } else { self.private }]);
+    }
+
+    /// The length of its own JSON.
+    pub fn length(&self) -> usize {
+        self.json.len()
+    }
+
+    /// The bytes of memory that it holds.
+    pub fn weight(&self) -> usize {
+        let holes: usize = self.objects().map(|name| size_of::<(usize, Name)>() + name.key().len()).sum();
+        let preview: usize = self.preview.iter().map(|route| size_of::<Route>() + route.position.key.len()).sum();
+        size_of::<Self>() + self.json.len() + holes + size_of_val(&*self.lists) + preview
+    }
+}
+
+#[derive(Default)]
+struct Draft {
+    json: String,
+    private: usize,
+    holes: SmallVec<[(usize, Name); 1]>,
+}
+
+impl Draft {
+    fn of(event: &Event, kinds: &[Part]) -> Self {
+        let mut draft = Self { json: format!(r#"{{"key":{}"#, to_json(&event.key)), ..Self::default() };
+        draft.field("kind", &event.kind);
+        draft.field("time", &event.time);
+        draft.field("data", &event.data);
+        draft.roles("objects", &event.objects);
+        draft.roles("mentions", &event.mentions);
+        draft.field("parents", &event.parents);
+        if let Some(location) = &event.location {
+            draft.field("location", location);
+        }
+        let counts: std::collections::BTreeMap<_, _> = kinds.iter().map(|kind| (&kind.name, kind.length)).collect();
+        draft.field("subevent_counts", &counts);
+        draft.private = draft.json.len();
+        draft.field("timelines", &event.timelines);
+        draft.field("subscribers", &event.subscribers);
+        draft.field("fanout", &event.fanout);
+        draft
+    }
+
+    fn field(&mut self, name: &str, value: &impl serde::Serialize) {
+        self.push(format_args!(r#","{name}":{}"#, to_json(value)));
+    }
+
+    fn roles(&mut self, name: &str, roles: &Roles) {
+        self.push(format_args!(r#","{name}":{{"#));
+        for (index, (role, reference)) in roles.iter().enumerate() {
+            let (open, close) = if matches!(reference, Reference::Many(_)) { ("[", "]") } else { ("", "") };
+            self.push(format_args!("{}{}:{open}", comma(index), to_json(role)));
+            for (index, key) in reference.keys().iter().enumerate() {
+                self.push(format_args!(r#"{}{{"key":{},"data":"#, comma(index), to_json(key)));
+                self.holes.push((self.json.len(), Name::Object(key.clone())));
+                self.json.push('}');
+            }
+            self.json.push_str(close);
+        }
+        self.json.push('}');
+    }
+
+    fn push(&mut self, text: std::fmt::Arguments<'_>) {
+        self.json.write_fmt(text).expect("a string takes any text");
+    }
+}
+
+/// What goes before item `index` of a JSON list.
+pub fn comma(index: usize) -> &'static str {
+    if index == 0 { "" } else { "," }
+}

@@ -1,0 +1,140 @@
+//! Reads through the cache: each call asks the store once, for everything that it lacks.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use itertools::Itertools;
+
+use super::{
+    cache::{Cache, Name},
+    card::Card,
+    list::{Family, List, Position, Scan},
+    merge::{Gap, Lane, Route, Run, merge},
+    record::{Stored, Subject},
+    store::{Part, Store},
+};
+use crate::model::{Key, Time};
+
+/// The entries that one round of loading reads, shared among the lanes that lack any.
+const ENTRIES_PER_ROUND: usize = 2048;
+/// The most that one of those lanes takes.
+const LONGEST_FIRST_RUN: usize = 64;
+
+pub struct Loader {
+    pub store: Arc<dyn Store>,
+    pub cache: Arc<Cache>,
+    /// Sub-events of each kind on a card.
+    pub preview: usize,
+}
+
+impl Loader {
+    /// A timeline's own list, and those that it subscribes to.
+    pub async fn follows(&self, timeline: &Key) -> Result<Vec<Lane>> {
+        metrics::counter!("platform_feed_cache_misses_total", "of" => "follows").increment(1);
+        let ticket = self.cache.ticket();
+        let scan = Scan { list: Family::Subscriptions.of(timeline), before: None, limit: usize::MAX };
+        let subscriptions = self.store.scan(vec![scan]).await?.into_iter().flatten();
+        let sources = subscriptions.map(|entry| (Family::Out.of(&entry.position.key), entry.since));
+        let lists = [(Family::Own.of(timeline), None)].into_iter().chain(sources);
+        let mut lanes = lists.map(|(list, since)| Lane::unknown(list, since.unwrap_or(Time::MIN))).collect_vec();
+        self.cache.keep_follows(ticket, timeline, &lanes);
+        self.cache.inform(&mut lanes);
+        Ok(lanes)
+    }
+
+    /// Lanes for whole lists.
+    pub fn lanes(&self, lists: impl IntoIterator<Item = List>) -> Vec<Lane> {
+        let mut lanes = lists.into_iter().map(|list| Lane::unknown(list, Time::MIN)).collect_vec();
+        self.cache.inform(&mut lanes);
+        lanes
+    }
+
+    /// Merges `lanes`, filling their gaps. Later calls on the same lanes must not go back to a newer `before`.
+    pub async fn merge(&self, lanes: &mut [Lane], before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
+        loop {
+            match merge(lanes, before, wanted) {
+                Ok(routes) => return Ok(routes),
+                Err(gaps) => self.fill(lanes, &gaps, before, wanted).await?,
+            }
+        }
+    }
+
+    async fn fill(&self, lanes: &mut [Lane], gaps: &[Gap], before: Option<&Position>, wanted: usize) -> Result<()> {
+        metrics::counter!("platform_feed_cache_misses_total", "of" => "list").increment(gaps.len() as u64);
+        let share = (ENTRIES_PER_ROUND / gaps.len()).clamp(2, LONGEST_FIRST_RUN.max(wanted));
+        let limit = |gap: &Gap| if gap.drained { wanted.max(share) } else { share };
+        let scan = |gap: &Gap| Scan { list: lanes[gap.lane].list.clone(), before: before.cloned(), limit: limit(gap) };
+        let ticket = self.cache.ticket();
+        let found = self.store.scan(gaps.iter().map(scan).collect()).await?;
+        for (gap, entries) in gaps.iter().zip(found) {
+            let lane = &mut lanes[gap.lane];
+            let run = Run::new(&lane.list, entries, limit(gap));
+            (lane.head, lane.run) = (run.head(), Some(run));
+        }
+        if before.is_none() {
+            let filled = gaps.iter().map(|gap| &lanes[gap.lane]);
+            self.cache.keep_runs(ticket, filled.filter_map(|lane| Some((&lane.list, lane.run.as_ref()?))));
+        }
+        Ok(())
+    }
+
+    /// The card of each event or object.
+    pub async fn cards(&self, names: &[Name]) -> Result<Vec<Arc<Card>>> {
+        let cached = self.cache.cards(names);
+        if cached.iter().all(Option::is_some) {
+            return Ok(cached.into_iter().flatten().collect());
+        }
+        let missing =
+            names.iter().zip(&cached).filter(|(_, card)| card.is_none()).map(|(name, _)| name).unique().collect_vec();
+        metrics::counter!("platform_feed_cache_misses_total", "of" => "card").increment(missing.len() as u64);
+        let ticket = self.cache.ticket();
+        // Boxed, so that the future of a warm page stays small.
+        let loaded: HashMap<_, _> = missing.iter().copied().zip(Box::pin(self.load_cards(&missing)).await?).collect();
+        self.cache.keep_cards(ticket, loaded.iter().map(|(name, card)| (*name, card)));
+        Ok(names.iter().zip(cached).map(|(name, card)| card.unwrap_or_else(|| loaded[name].clone())).collect())
+    }
+
+    async fn load_cards(&self, names: &[&Name]) -> Result<Vec<Arc<Card>>> {
+        let (mut subjects, mut parents) = (Vec::new(), Vec::new());
+        for name in names {
+            if let Name::Event(key) = name {
+                subjects.push(Subject::Event(key.clone()));
+                parents.push(Family::Subevents.of(key));
+            } else {
+                subjects.push(Subject::Object(name.key().clone()));
+            }
+        }
+        let (records, subevents) = tokio::try_join!(self.store.records(subjects), self.subevents(parents))?;
+        let mut subevents = subevents.into_iter();
+        let card = |(name, stored): (&&Name, Option<Stored>)| {
+            let (preview, kinds) =
+                matches!(name, Name::Event(_)).then(|| subevents.next()).flatten().unwrap_or_default();
+            Arc::new(Card::new(stored.as_ref().map(|stored| &*stored.record), &kinds, preview))
+        };
+        Ok(names.iter().zip(records).map(card).collect())
+    }
+
+    /// For each parent, the newest few sub-events of each kind, and the count of each.
+    async fn subevents(&self, parents: Vec<List>) -> Result<Vec<(Box<[Route]>, Vec<Part>)>> {
+        if parents.is_empty() {
+            return Ok(Vec::new());
+        }
+        let kinds = self.store.parts(parents.clone()).await?;
+        let lists = parents
+            .iter()
+            .zip(&kinds)
+            .flat_map(|(parent, kinds)| kinds.iter().map(|kind| parent.part(kind.name.clone())));
+        let scans = lists.map(|list| Scan { list, before: None, limit: self.preview }).collect_vec();
+        let fingerprints = scans.iter().map(|scan| scan.list.fingerprint()).collect_vec();
+        let newest = if scans.is_empty() || self.preview == 0 { Vec::new() } else { self.store.scan(scans).await? };
+        let mut newest = fingerprints.into_iter().zip(newest);
+        let mut preview = |kinds: usize| {
+            let routes = newest.by_ref().take(kinds).flat_map(|(list, entries)| {
+                entries.into_iter().map(move |entry| Route { position: entry.position, list })
+            });
+            routes.sorted_unstable_by(|a, b| b.position.cmp(&a.position)).collect()
+        };
+        Ok(kinds.into_iter().map(|kinds| (preview(kinds.len()), kinds)).collect())
+    }
+}

@@ -1,0 +1,210 @@
+//! Reaching the cluster, and creating or dropping its keyspace.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use itertools::Itertools;
+use percent_encoding::percent_decode_str;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use scylla::{
+    client::{execution_profile::ExecutionProfile, session::Session, session_builder::SessionBuilder},
+    policies::load_balancing::DefaultPolicy,
+    statement::{Consistency, Statement},
+};
+use serde::Deserialize;
+
+use crate::runtime::{
+    Environment,
+    setting::{self, Secret},
+};
+
+const FORMAT: i64 = 1;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
+const SCHEMA_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The `[feed.cassandra]` settings. `config/platform.toml` explains each.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "setting::optional")]
+    url: Option<Secret>,
+    #[serde(deserialize_with = "setting::optional")]
+    datacenter: Option<String>,
+    consistency: Quorum,
+    replicas: u8,
+    tls: bool,
+    #[serde(deserialize_with = "setting::optional")]
+    ca_file: Option<PathBuf>,
+}
+
+/// The levels at which a read sees every acknowledged write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Quorum {
+    LocalQuorum,
+    Quorum,
+}
+
+impl Settings {
+    /// The configured cluster, not yet connected.
+    pub fn cluster(&self, environment: Environment) -> Result<Option<Cluster>> {
+        let parse = |url: &Secret| {
+            let (address, keyspace) = url.expose().strip_prefix("cassandra://")?.rsplit_once('/')?;
+            let (login, hosts) =
+                address.rsplit_once('@').map_or((None, address), |(login, hosts)| (Some(login), hosts));
+            let decode = |text| percent_decode_str(text).decode_utf8().ok().map(String::from);
+            let login = match login.map(|login| login.split_once(':')) {
+                Some(login) => Some((decode(login?.0)?, decode(login?.1)?.parse().ok()?)),
+                None => None,
+            };
+            let port = |host: &str| {
+                host.rsplit_once(':').filter(|_| !host.ends_with(']')).map(|(_, port)| port.parse::<u16>())
+            };
+            let shared = port(hosts.rsplit(',').next()?).transpose().ok()?.unwrap_or(9042);
+            let node = |host: &str| if port(host).is_some() { host.to_owned() } else { format!("{host}:{shared}") };
+            let named = keyspace.starts_with(|first: char| first.is_ascii_alphabetic())
+                && keyspace.len() <= 43
+                && keyspace.chars().all(|next| next.is_ascii_alphanumeric() || next == '_');
+            let keyspace = keyspace.to_lowercase() + if environment == Environment::Test { "_test" } else { "" };
+            (named && !hosts.is_empty()).then(|| Cluster {
+                nodes: hosts.split(',').map(node).collect(),
+                login,
+                keyspace,
+                settings: self.clone(),
+            })
+        };
+        let malformed = || {
+            anyhow!(
+                "CASSANDRA_URL must look like cassandra://[user:password@]host[,host…][:port]/keyspace, \
+                 with a keyspace of up to 43 letters, digits and _"
+            )
+        };
+        self.url.as_ref().map(|url| parse(url).ok_or_else(malformed)).transpose()
+    }
+}
+
+/// A keyspace on a cluster.
+pub struct Cluster {
+    nodes: Vec<String>,
+    login: Option<(String, Secret)>,
+    pub(super) keyspace: String,
+    settings: Settings,
+}
+
+impl std::fmt::Display for Cluster {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "keyspace {} at {}", self.keyspace, self.nodes.join(","))
+    }
+}
+
+impl Cluster {
+    /// Creates the keyspace and its tables. It is safe to repeat.
+    pub async fn create(&self) -> Result<()> {
+        let session = self.connect().await?;
+        let replicas = datacenters(&session).into_iter().map(|(name, nodes)| {
+            let replicas = if self.settings.replicas == 0 { nodes.min(3) } else { self.settings.replicas.into() };
+            format!("'{}': {replicas}", name.replace('\'', "''"))
+        });
+        let replication = format!("{{'class': 'NetworkTopologyStrategy', {}}}", replicas.format(", "));
+        alter(
+            &session,
+            &format!(r#"CREATE KEYSPACE IF NOT EXISTS "{}" WITH replication = {replication}"#, self.keyspace),
+        )
+        .await?;
+        session.use_keyspace(&self.keyspace, true).await?;
+        for table in include_str!("schema.cql").split(";\n") {
+            alter(&session, table).await?;
+        }
+        // With the version as its timestamp, an older release cannot lower it.
+        alter(&session, &format!("INSERT INTO meta (name, value) VALUES ('format', {FORMAT}) USING TIMESTAMP {FORMAT}"))
+            .await
+    }
+
+    /// Drops the keyspace with everything in it.
+    pub async fn destroy(&self) -> Result<()> {
+        alter(&self.connect().await?, &format!(r#"DROP KEYSPACE IF EXISTS "{}""#, self.keyspace)).await
+    }
+
+    /// A session on the keyspace, whose schema is there and is one that this release knows.
+    pub(super) async fn open(&self) -> Result<Session> {
+        let session = self.connect().await?;
+        let missing = || anyhow!("there is no schema in {self}; run `platform db init`");
+        let state = session.get_cluster_state();
+        state
+            .get_keyspace(&self.keyspace)
+            .filter(|keyspace| keyspace.tables.contains_key("meta"))
+            .ok_or_else(missing)?;
+        session.use_keyspace(&self.keyspace, true).await?;
+        let rows =
+            session.query_unpaged("SELECT value FROM meta WHERE name = 'format'", ()).await?.into_rows_result()?;
+        let (format,) = rows.maybe_first_row::<(i64,)>()?.ok_or_else(missing)?;
+        ensure!(
+            format <= FORMAT,
+            "{self} has format {format}, and this release reads formats up to {FORMAT}; upgrade platform"
+        );
+        Ok(session)
+    }
+
+    async fn connect(&self) -> Result<Session> {
+        let Settings { datacenter, consistency, .. } = &self.settings;
+        let routing = DefaultPolicy::builder().token_aware(true);
+        let routing = datacenter.iter().fold(routing, |routing, name| routing.prefer_datacenter(name.clone()));
+        let profile = ExecutionProfile::builder()
+            .consistency(if *consistency == Quorum::Quorum { Consistency::Quorum } else { Consistency::LocalQuorum })
+            .request_timeout(Some(REQUEST_TIMEOUT))
+            .load_balancing_policy(routing.build());
+        let builder = SessionBuilder::new()
+            .known_nodes(&self.nodes)
+            .default_execution_profile_handle(profile.build().into_handle())
+            .keyspaces_to_fetch([&self.keyspace])
+            .keepalive_interval(REQUEST_TIMEOUT / 2)
+            .keepalive_timeout(REQUEST_TIMEOUT)
+            .tls_context(self.tls()?);
+        let builder =
+            self.login.iter().fold(builder, |builder, (user, password)| builder.user(user, password.expose()));
+        let session =
+            builder.build().await.map_err(|error| anyhow!("cannot connect to Cassandra ({self}): {error}"))?;
+        let names = datacenters(&session).into_keys().collect_vec();
+        ensure!(
+            datacenter.as_ref().map_or(names.len() == 1 || *consistency == Quorum::Quorum, |name| names.contains(name)),
+            "set feed.cassandra.datacenter to one of the cluster's: {}",
+            names.join(", ")
+        );
+        Ok(session)
+    }
+
+    fn tls(&self) -> Result<Option<Arc<rustls::ClientConfig>>> {
+        let trusted = match (&self.settings.ca_file, self.settings.tls) {
+            (Some(file), _) => CertificateDer::pem_file_iter(file)
+                .and_then(Iterator::collect)
+                .with_context(|| format!("cannot read certificates from {}", file.display()))?,
+            (None, true) => rustls_native_certs::load_native_certs().certs,
+            (None, false) => return Ok(None),
+        };
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(trusted);
+        let config = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        Ok(Some(Arc::new(
+            config.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth(),
+        )))
+    }
+}
+
+/// The number of nodes in each data centre.
+fn datacenters(session: &Session) -> BTreeMap<String, usize> {
+    session
+        .get_cluster_state()
+        .get_nodes_info()
+        .iter()
+        .filter_map(|node| node.datacenter.clone())
+        .counts()
+        .into_iter()
+        .collect()
+}
+
+async fn alter(session: &Session, cql: &str) -> Result<()> {
+    let mut statement = Statement::new(cql);
+    statement.set_request_timeout(Some(SCHEMA_TIMEOUT));
+    session.query_unpaged(statement, ()).await?;
+    Ok(())
+}

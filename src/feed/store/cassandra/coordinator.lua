@@ -1,0 +1,128 @@
+-- The feed's state in Redis: a clock, the writes in progress, and the journal. ARGV[1] names the command.
+local meta, locks, leases, journal = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+-- Lua would print large numbers with an exponent.
+local function digits(number) return string.format('%.0f', number) end
+local function write_key(id) return meta .. ':write:' .. id end
+local function owns(id, owner) return redis.call('HGET', write_key(id), 'owner') == owner end
+
+redis.call('HSETNX', meta, 'epoch', digits(now))
+
+-- Takes `ticks` of a clock that never repeats or falls below `floor`, and returns the time before the first.
+local function tick(ticks, floor)
+  local start = math.max(now, floor, tonumber(redis.call('HGET', meta, 'clock') or 0))
+  redis.call('HSET', meta, 'clock', digits(start + ticks))
+  return start
+end
+
+local function release(id)
+  for _, subject in ipairs(cmsgpack.unpack(redis.call('HGET', write_key(id), 'subjects'))) do
+    redis.call('HDEL', locks, subject)
+  end
+  redis.call('DEL', write_key(id))
+  redis.call('ZREM', leases, id)
+end
+
+local commands = {}
+
+-- Locks all of ARGV[5…], or else returns the indexes of those that are held.
+function commands.announce(id, owner, lease)
+  local held, subjects = {}, {}
+  for i = 5, #ARGV do
+    subjects[i - 4] = ARGV[i]
+    if redis.call('HEXISTS', locks, ARGV[i]) == 1 then held[#held + 1] = i - 5 end
+  end
+  if #held == 0 then
+    for _, subject in ipairs(subjects) do redis.call('HSET', locks, subject, id) end
+    redis.call('HSET', write_key(id), 'owner', owner, 'subjects', cmsgpack.pack(subjects))
+    redis.call('ZADD', leases, digits(now + lease), id)
+  end
+  return held
+end
+
+function commands.renew(id, owner, lease)
+  return owns(id, owner) and redis.call('ZADD', leases, digits(now + lease), id)
+end
+
+function commands.stamp(id, owner, ticks, floor)
+  return owns(id, owner) and tick(tonumber(ticks), tonumber(floor))
+end
+
+function commands.intend(id, owner, intents)
+  return owns(id, owner) and redis.call('HSET', write_key(id), 'intents', intents)
+end
+
+-- Returns a fresh timestamp, then the total writes of each segment in ARGV[5…] (name, total last seen, growth).
+-- Writers would overwrite one another's totals in Cassandra, so they add up here while a segment is busy.
+function commands.tally(_, _, floor)
+  local result = { tick(1, tonumber(floor)) + 1 }
+  for i = 5, #ARGV, 3 do
+    local key = meta .. ':writes:' .. ARGV[i]
+    local total = math.max(tonumber(redis.call('GET', key) or 0), tonumber(ARGV[i + 1])) + ARGV[i + 2]
+    redis.call('SET', key, total, 'EX', 10)
+    result[#result + 1] = total
+  end
+  return result
+end
+
+-- The notices go out even if the write was taken over or forgotten, since its rows may have landed.
+function commands.finish(id, owner, notices)
+  if notices ~= '[]' then
+    redis.call('XADD', journal, digits(redis.call('HINCRBY', meta, 'number', 1)) .. '-0', 'notices', notices)
+  end
+  if not owns(id, owner) then return false end
+  release(id)
+  return 1
+end
+
+-- Hands a failed write to the sweepers, or just unlocks it if it wrote nothing.
+function commands.abandon(id, owner)
+  if not owns(id, owner) then return false end
+  if redis.call('HEXISTS', write_key(id), 'intents') == 1 then return redis.call('ZADD', leases, digits(now), id) end
+  release(id)
+  return 1
+end
+
+-- Takes over one write whose lease has run out, and returns its id and intents.
+function commands.adopt(_, owner, lease)
+  local id = redis.call('ZRANGEBYSCORE', leases, '-inf', digits(now), 'LIMIT', 0, 1)[1]
+  if not id then return false end
+  redis.call('HSET', write_key(id), 'owner', owner)
+  redis.call('HSETNX', write_key(id), 'subjects', cmsgpack.pack({}))
+  redis.call('ZADD', leases, digits(now + lease), id)
+  return { id, redis.call('HGET', write_key(id), 'intents') or '[]' }
+end
+
+-- Returns the epoch, the last number and the commits past `after`. A server that restarted or took over may have
+-- lost the journal's tail and numbered other commits alike, so its identity is part of the epoch.
+function commands.read(after, count)
+  local state = redis.call('HMGET', meta, 'epoch', 'number')
+  local server = string.match(redis.call('INFO', 'server'), 'run_id:(%w+)') or ''
+  local commits, bytes = {}, 0
+  while after ~= '' and #commits < tonumber(count) and bytes < 1048576 do
+    local commit = redis.call('XRANGE', journal, '(' .. after .. '-0', '+', 'COUNT', 1)[1]
+    if not commit then break end
+    after, bytes = string.match(commit[1], '%d+'), bytes + #commit[2][2]
+    commits[#commits + 1] = { tonumber(after), commit[2][2] }
+  end
+  return { tonumber(string.sub(redis.sha1hex(state[1] .. server), 1, 12), 16), tonumber(state[2] or 0), commits }
+end
+
+-- Once in every `age`, drops what was already there the time before.
+function commands.trim(age)
+  local state = redis.call('HMGET', meta, 'trimmed_at', 'trim_to', 'number')
+  if math.abs(now - (state[1] or 0)) >= tonumber(age) then
+    redis.call('XTRIM', journal, 'MINID', digits((state[2] or 0) + 1) .. '-0')
+    redis.call('HSET', meta, 'trimmed_at', digits(now), 'trim_to', state[3] or 0)
+  end
+  return 1
+end
+
+function commands.destroy()
+  for _, id in ipairs(redis.call('ZRANGE', leases, 0, -1)) do redis.call('DEL', write_key(id)) end
+  return redis.call('DEL', meta, locks, leases, journal)
+end
+
+return commands[ARGV[1]](ARGV[2], ARGV[3], ARGV[4], ARGV[5])

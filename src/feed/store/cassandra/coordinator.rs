@@ -1,0 +1,126 @@
+//! What the servers on one keyspace share through Redis: a clock, the writes in progress, and the journal.
+//!
+//! `coordinator.lua` is the other half.
+
+use std::{sync::LazyLock, time::Duration};
+
+use anyhow::{Context, Result};
+use redis::{FromRedisValue, Script, ToRedisArgs};
+
+use crate::{
+    feed::store::{Bookmark, JOURNAL_AGE, JOURNAL_READ, Notice, Subject, Tail},
+    model::{Key, to_json},
+    runtime::redis::Redis,
+};
+
+/// A write that is not renewed for this long is finished by another process.
+pub const LEASE: Duration = Duration::from_secs(5);
+const LEASE_MICROS: u64 = LEASE.as_micros() as u64;
+const LOST: &str = "the write lost its announcement in Redis";
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("coordinator.lua")));
+
+pub struct Coordinator {
+    redis: Redis,
+    /// So that reading the journal does not queue behind a large write.
+    follower: Redis,
+    keys: [String; 4],
+}
+
+/// A write in progress. Its subjects stay locked until it, or a process that takes it over, finishes.
+pub struct Announcement<'a> {
+    coordinator: &'a Coordinator,
+    id: String,
+    owner: String,
+}
+
+impl Coordinator {
+    pub fn new(redis: &Redis, keyspace: &str) -> Self {
+        let keys = ["feed", "locks", "leases", "journal"].map(|name| format!("platform:{{{keyspace}}}:{name}"));
+        Self { redis: redis.clone(), follower: redis.separate(), keys }
+    }
+
+    /// Locks all of `subjects`, or returns those that another write holds.
+    pub async fn announce(&self, subjects: &[Subject]) -> Result<Result<Announcement<'_>, Vec<Subject>>> {
+        let id = Key::generate().to_string();
+        let announcement = Announcement { coordinator: self, owner: id.clone(), id };
+        let ids: Vec<_> = subjects.iter().map(Subject::id).collect();
+        let held: Vec<usize> = announcement.call("announce", (LEASE_MICROS, ids)).await?;
+        Ok(if held.is_empty() {
+            Ok(announcement)
+        } else {
+            Err(held.into_iter().map(|index| subjects[index].clone()).collect())
+        })
+    }
+
+    /// Takes over a write whose process has gone quiet, with the intents that it declared.
+    pub async fn adopt(&self) -> Result<Option<(Announcement<'_>, String)>> {
+        let owner = Key::generate().to_string();
+        let adopted: Option<(String, String)> = self.call(&self.redis, "adopt", ("", &owner, LEASE_MICROS)).await?;
+        Ok(adopted.map(|(id, intents)| (Announcement { coordinator: self, id, owner }, intents)))
+    }
+
+    pub async fn journal(&self, after: Option<Bookmark>) -> Result<Tail> {
+        let from = after.map(|after| after.number.to_string()).unwrap_or_default();
+        let (epoch, number, commits) = self.call(&self.follower, "read", (from, JOURNAL_READ)).await?;
+        Tail::new(after, Bookmark { epoch, number }, commits)
+    }
+
+    pub async fn trim(&self) -> Result<()> {
+        self.call(&self.redis, "trim", JOURNAL_AGE.as_micros() as u64).await
+    }
+
+    pub async fn destroy(&self) -> Result<()> {
+        self.call(&self.redis, "destroy", 0).await
+    }
+
+    async fn call<T: FromRedisValue>(&self, redis: &Redis, command: &str, arguments: impl ToRedisArgs) -> Result<T> {
+        redis.run(SCRIPT.key(&self.keys).arg(command).arg(arguments)).await
+    }
+}
+
+impl Announcement<'_> {
+    /// Runs `work`, keeping the lease meanwhile, and publishes the notices that it returns. If it fails, what it wrote
+    /// is left to a sweeper.
+    pub async fn carry_out<T>(&self, work: impl Future<Output = Result<T>>, notices: fn(&T) -> &[Notice]) -> Result<T> {
+        let renew = async {
+            loop {
+                tokio::time::sleep(LEASE / 5).await;
+                let _finishing_will_tell: Result<()> = self.call("renew", LEASE_MICROS).await;
+            }
+        };
+        let done = tokio::select! {
+            done = work => done,
+            never = renew => never,
+        };
+        match &done {
+            Ok(done) => drop(self.owned("finish", to_json(&notices(done))).await?),
+            Err(_) => drop(self.call::<()>("abandon", 0).await),
+        }
+        done
+    }
+
+    /// Takes `ticks` of the shared clock, above `floor`, and returns the time before the first.
+    pub async fn stamp(&self, ticks: i64, floor: i64) -> Result<i64> {
+        self.owned("stamp", (ticks, floor)).await
+    }
+
+    /// Declares what a sweeper would have to look at.
+    pub async fn intend(&self, intents: String) -> Result<()> {
+        self.owned("intend", intents).await.map(drop)
+    }
+
+    /// A fresh timestamp, and the total writes of each segment, given its name, the total last seen and its growth.
+    pub async fn tally(&self, floor: i64, segments: Vec<(Vec<u8>, i64, i64)>) -> Result<(i64, Vec<i64>)> {
+        let mut totals: Vec<i64> = self.call("tally", (floor, segments)).await?;
+        Ok((totals.remove(0), totals))
+    }
+
+    async fn owned(&self, command: &str, arguments: impl ToRedisArgs) -> Result<i64> {
+        self.call::<Option<i64>>(command, arguments).await?.context(LOST)
+    }
+
+    async fn call<T: FromRedisValue>(&self, command: &str, arguments: impl ToRedisArgs) -> Result<T> {
+        self.coordinator.call(&self.coordinator.redis, command, (&self.id, &self.owner, arguments)).await
+    }
+}

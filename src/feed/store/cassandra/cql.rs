@@ -1,0 +1,149 @@
+//! The prepared statements, and running them with bounded concurrency.
+//!
+//! Every write carries its timestamp, so all of them are safe to retry and a late one cannot undo a newer one.
+
+use anyhow::{Result, anyhow};
+use futures::{StreamExt, TryStreamExt, stream};
+use scylla::{
+    client::session::Session,
+    deserialize::row::DeserializeRow,
+    serialize::row::SerializeRow,
+    statement::{
+        batch::{Batch, BatchType},
+        prepared::PreparedStatement,
+    },
+    value::CqlValue,
+};
+use tokio::sync::Semaphore;
+
+/// Requests that a process has at the cluster at once.
+const IN_FLIGHT: usize = 256;
+/// Those of one call, so that a bulk write leaves room for readers.
+const IN_FLIGHT_PER_CALL: usize = 96;
+/// Partitions in one read. Asking for several shares the cost of a request, which is most of the cost of a small read.
+const PARTITIONS: usize = 25;
+/// Rows in one batch, which always stays within a partition.
+const ROWS: usize = 100;
+
+pub struct Cql {
+    pub session: Session,
+    places: Semaphore,
+    pub records: Select,
+    pub all_records: PreparedStatement,
+    pub put_record: PreparedStatement,
+    pub delete_record: PreparedStatement,
+    pub entries: Select,
+    pub put_entry: PreparedStatement,
+    pub delete_entry: PreparedStatement,
+    pub summarize: PreparedStatement,
+    pub directory: Select,
+    pub directory_of_part: Select,
+    pub put_segment: PreparedStatement,
+    pub delete_segment: PreparedStatement,
+    pub clock: PreparedStatement,
+    pub put_clock: PreparedStatement,
+}
+
+/// A read of partitions by their first key. The form for one partition goes straight to a replica.
+pub struct Select {
+    one: PreparedStatement,
+    many: PreparedStatement,
+}
+
+/// A row that owns its values.
+pub trait Row: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata> + Send {}
+impl<T: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata> + Send> Row for T {}
+
+impl Cql {
+    pub async fn prepare(session: Session) -> Result<Self> {
+        let prepare = async |cql: &str| {
+            let mut statement = session.prepare(cql).await?;
+            statement.set_is_idempotent(true);
+            anyhow::Ok(statement)
+        };
+        let select = async |cql: &str| {
+            anyhow::Ok(Select { one: prepare(&cql.replace(" IN ", " = ")).await?, many: prepare(cql).await? })
+        };
+        let directory = "SELECT prefix, part, segment, writes, length, oldest, newest FROM segments WHERE prefix IN ?";
+        Ok(Self {
+            records: select("SELECT id, written, body, segments FROM records WHERE id IN ?").await?,
+            all_records: prepare("SELECT body FROM records").await?,
+            put_record: prepare("INSERT INTO records (id, written, body, segments) VALUES (?, ?, ?, ?) USING TIMESTAMP ?").await?,
+            delete_record: prepare("DELETE FROM records USING TIMESTAMP ? WHERE id = ?").await?,
+            entries: select(
+                "SELECT list, time, key, since FROM lists WHERE list IN ? AND segment = ? AND (time, key) < (?, ?) \
+                 PER PARTITION LIMIT ?",
+            )
+            .await?,
+            put_entry: prepare("INSERT INTO lists (list, segment, time, key, since) VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?").await?,
+            delete_entry: prepare("DELETE FROM lists USING TIMESTAMP ? WHERE list = ? AND segment = ? AND time = ? AND key = ?").await?,
+            summarize: prepare("SELECT count(*), min(time), max(time) FROM lists WHERE list = ? AND segment = ?").await?,
+            directory: select(directory).await?,
+            directory_of_part: select(&format!("{directory} AND part = ? PER PARTITION LIMIT ?")).await?,
+            put_segment: prepare(
+                "INSERT INTO segments (prefix, part, segment, writes, length, oldest, newest) VALUES (?, ?, ?, ?, ?, ?, ?) \
+                 USING TIMESTAMP ?",
+            )
+            .await?,
+            delete_segment: prepare("DELETE FROM segments USING TIMESTAMP ? WHERE prefix = ? AND part = ? AND segment = ?").await?,
+            clock: prepare("SELECT value FROM meta WHERE name = 'clock'").await?,
+            put_clock: prepare("INSERT INTO meta (name, value) VALUES ('clock', ?) USING TIMESTAMP ?").await?,
+            places: Semaphore::new(IN_FLIGHT),
+            session,
+        })
+    }
+
+    /// The rows of the partitions with these first `keys`, in no order between partitions. `rest` is bound after them.
+    pub async fn select<T: Row>(&self, select: &Select, keys: Vec<Vec<u8>>, rest: &[CqlValue]) -> Result<Vec<T>> {
+        let read = |keys: &[Vec<u8>]| {
+            let (statement, keys) = match keys {
+                [key] => (&select.one, CqlValue::Blob(key.clone())),
+                _ => (&select.many, CqlValue::List(keys.iter().cloned().map(CqlValue::Blob).collect())),
+            };
+            self.rows::<T>(statement, [&[keys], rest].concat())
+        };
+        Ok(all(keys.chunks(PARTITIONS).map(read)).await?.into_iter().flatten().collect())
+    }
+
+    pub async fn rows<T: Row>(&self, statement: &PreparedStatement, values: impl SerializeRow) -> Result<Vec<T>> {
+        let _place = self.places.acquire().await?;
+        let result = self.session.execute_unpaged(statement, values).await.map_err(failed)?;
+        Ok(result.into_rows_result()?.rows::<T>()?.collect::<Result<_, _>>()?)
+    }
+
+    pub async fn write(&self, statement: &PreparedStatement, values: impl SerializeRow) -> Result<()> {
+        let _place = self.places.acquire().await?;
+        self.session.execute_unpaged(statement, values).await.map(drop).map_err(failed)
+    }
+
+    /// Runs `statement` for each row of each partition.
+    pub async fn write_rows<T: SerializeRow + Sync>(
+        &self,
+        statement: &PreparedStatement,
+        partitions: Vec<Vec<T>>,
+    ) -> Result<()> {
+        let batches = partitions.iter().flat_map(|rows| rows.chunks(ROWS));
+        all(batches.map(|rows| self.write_batch(statement, rows))).await.map(drop)
+    }
+
+    async fn write_batch<T: SerializeRow + Sync>(&self, statement: &PreparedStatement, rows: &[T]) -> Result<()> {
+        if let [row] = rows {
+            return self.write(statement, row).await;
+        }
+        let mut batch = Batch::new_with_statements(BatchType::Unlogged, vec![statement.clone().into(); rows.len()]);
+        batch.set_is_idempotent(true);
+        let _place = self.places.acquire().await?;
+        self.session.batch(&batch, rows).await.map(drop).map_err(failed)
+    }
+}
+
+/// Runs requests side by side, and gives their results in order.
+pub fn all<T, F: Future<Output = Result<T>>, I: IntoIterator<Item = F>>(
+    requests: I,
+) -> impl Future<Output = Result<Vec<T>>> + use<T, F, I> {
+    stream::iter(Vec::from_iter(requests)).buffered(IN_FLIGHT_PER_CALL).try_collect()
+}
+
+fn failed(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("Cassandra: {error}")
+}

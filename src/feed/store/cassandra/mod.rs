@@ -1,0 +1,154 @@
+//! Feeds on Cassandra or ScyllaDB, with no transactions and no counters.
+//!
+//! A writer announces its subjects in Redis, which locks them and gives it a timestamp from a clock that all writers
+//! share. It declares the entries that it may leave behind, carries out its plan, and publishes its notices. If it goes
+//! quiet, another process writes its records again as they stand, at a later timestamp, and removes the entries that do
+//! not belong to them. `docs/scaling.md` has the tables and the promise.
+
+mod cluster;
+mod coordinator;
+mod cql;
+mod directory;
+mod plan;
+mod records;
+mod scan;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+pub use cluster::{Cluster, Settings};
+use coordinator::{Announcement, Coordinator};
+use cql::Cql;
+use foldhash::HashMap;
+use futures::stream::BoxStream;
+use itertools::Itertools;
+use plan::{Intent, Plan, RECENT_SEGMENTS};
+
+use super::{
+    Batch, Bookmark, Commit, Decision, Entry, List, Notice, Part, Record, Scan, Store, Stored, Subject, Tail, total,
+};
+use crate::{
+    model::{Time, to_json},
+    runtime::redis::Redis,
+};
+
+/// The feed store that many machines share.
+pub struct Cassandra {
+    cql: Cql,
+    coordinator: Coordinator,
+}
+
+impl Cassandra {
+    /// Connects to a keyspace that `platform db init` has set up.
+    pub async fn open(cluster: &Cluster, redis: &Redis) -> Result<Self> {
+        Ok(Self {
+            cql: Cql::prepare(cluster.open().await?).await?,
+            coordinator: Coordinator::new(redis, &cluster.keyspace),
+        })
+    }
+
+    /// Deletes the keyspace, and what Redis holds for it.
+    pub async fn destroy(cluster: &Cluster, redis: &Redis) -> Result<()> {
+        Coordinator::new(redis, &cluster.keyspace).destroy().await?;
+        cluster.destroy().await
+    }
+
+    /// The highest timestamp in use. Staying above it keeps writes in order even if Redis comes back with an earlier clock.
+    async fn clock(&self) -> Result<i64> {
+        Ok(self.cql.rows::<(i64,)>(&self.cql.clock, ()).await?.pop().map_or(0, |(clock,)| clock))
+    }
+
+    async fn write(&self, announcement: &Announcement<'_>, batch: &Batch) -> Result<Decision> {
+        let (rows, parts, floor) = tokio::try_join!(
+            records::read(&self.cql, &batch.subjects),
+            directory::parts(&self.cql, &batch.counted),
+            self.clock()
+        )?;
+        let start = announcement.stamp(batch.ticks(), floor).await?;
+        let stored = rows.iter().map(|row| Some(row.as_ref()?.stored.clone())).collect();
+        let decision = batch.decide(stored, parts.iter().map(|parts| total(parts)).collect(), Time::from_micros(start));
+        if decision.changes.is_empty() {
+            return Ok(decision);
+        }
+
+        let lists =
+            decision.changes.iter().flat_map(|change| change.added.iter().chain(&change.removed)).map(|(list, _)| list);
+        let mut plan = Plan::new(directory::read(&self.cql, lists.collect(), RECENT_SEGMENTS).await?);
+        let rows: HashMap<_, _> = batch.subjects.iter().zip(&rows).collect();
+        for change in &decision.changes {
+            let before = rows.get(&change.subject).and_then(|row| row.as_ref());
+            plan.change(change.subject.clone(), before, change.after.clone());
+        }
+        announcement.intend(to_json(&plan.intents())).await?;
+        plan.run(&self.cql, announcement, start + batch.ticks()).await?;
+        Ok(decision)
+    }
+
+    /// Settles a write that was cut short. Whatever its process still sends has an older timestamp, and loses.
+    async fn sweep(&self, announcement: &Announcement<'_>, intents: &str) -> Result<Vec<Notice>> {
+        let intents: Vec<Intent> = serde_json::from_str(intents)?;
+        let subjects = intents.iter().map(|(subject, _)| subject.clone()).collect_vec();
+        let lists = intents.iter().flat_map(|(_, entries)| entries).map(|placed| &placed.list).collect();
+        let (rows, segments, floor) = tokio::try_join!(
+            records::read(&self.cql, &subjects),
+            directory::read(&self.cql, lists, RECENT_SEGMENTS),
+            self.clock()
+        )?;
+        let (mut plan, mut notices) = (Plan::new(segments), Vec::new());
+        for ((subject, entries), row) in intents.into_iter().zip(rows) {
+            notices.push(Notice {
+                subject: subject.clone(),
+                lists: entries.iter().map(|placed| placed.list.clone()).collect(),
+            });
+            plan.keep(subject, row, entries);
+        }
+        plan.run(&self.cql, announcement, announcement.stamp(1, floor).await? + 1).await?;
+        metrics::counter!("platform_feed_swept_writes_total").increment(1);
+        Ok(notices)
+    }
+}
+
+#[async_trait]
+impl Store for Cassandra {
+    async fn records(&self, subjects: Vec<Subject>) -> Result<Vec<Option<Stored>>> {
+        Ok(records::read(&self.cql, &subjects).await?.into_iter().map(|row| Some(row?.stored)).collect())
+    }
+
+    async fn scan(&self, scans: Vec<Scan>) -> Result<Vec<Vec<Entry>>> {
+        scan::scan(&self.cql, &scans).await
+    }
+
+    async fn parts(&self, lists: Vec<List>) -> Result<Vec<Vec<Part>>> {
+        directory::parts(&self.cql, &lists).await
+    }
+
+    async fn commit(&self, batch: Arc<Batch>) -> Result<Commit> {
+        Ok(match self.coordinator.announce(&batch.subjects).await? {
+            Ok(announcement) => {
+                Commit::Done(announcement.carry_out(self.write(&announcement, &batch), |done| &done.notices).await?)
+            }
+            Err(held) => Commit::Contended(held),
+        })
+    }
+
+    fn dump(&self) -> BoxStream<'_, Result<Arc<Record>>> {
+        records::dump(&self.cql)
+    }
+
+    async fn journal(&self, after: Option<Bookmark>) -> Result<Tail> {
+        self.coordinator.journal(after).await
+    }
+
+    async fn maintain(&self) -> Result<()> {
+        self.clock().await?;
+        while let Some((announcement, intents)) = self.coordinator.adopt().await? {
+            announcement.carry_out(self.sweep(&announcement, &intents), |notices| notices).await?;
+        }
+        self.coordinator.trim().await
+    }
+
+    fn write_deadline(&self) -> Duration {
+        2 * coordinator::LEASE
+    }
+}

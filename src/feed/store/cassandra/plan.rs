@@ -1,0 +1,174 @@
+//! A commit as writes to Cassandra, in the order that makes it safe to stop anywhere:
+//! new entries, their directory rows, the records, and last the removal of old entries.
+//!
+//! The record is the commit point. Before it, readers discard the new entries, and after it the old ones.
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
+
+use super::{
+    coordinator::Announcement,
+    cql::{Cql, all},
+    directory::{self, Place, Segment, Update},
+    records::{self, Placed, Row},
+};
+use crate::{
+    feed::store::{List, Stored, Subject},
+    model::Time,
+};
+
+/// A segment takes no more entries after this many.
+const SEGMENT_WRITES: i64 = 10_000;
+/// The latest segments of a list that a writer looks at, and counts if they were sealed without it.
+pub const RECENT_SEGMENTS: i32 = 4;
+
+/// A subject, and every entry that it has or may have.
+pub type Intent = (Subject, Vec<Placed>);
+
+pub struct Plan {
+    writes: Vec<Write>,
+    /// The recent segments of each list that is touched, latest first, with those that this plan opens.
+    segments: HashMap<List, Vec<Segment>>,
+    /// The entries that each segment gains.
+    growth: HashMap<Place, i64>,
+}
+
+struct Write {
+    subject: Subject,
+    row: Option<Row>,
+    /// All of the row's entries, even those that it had: a stalled writer may yet remove them at an older timestamp.
+    entries: Vec<Placed>,
+    stale: Vec<Placed>,
+}
+
+impl Plan {
+    pub fn new(segments: HashMap<&List, Vec<Segment>>) -> Self {
+        let segments = segments.into_iter().map(|(list, segments)| (list.clone(), segments)).collect();
+        Self { writes: Vec::new(), segments, growth: HashMap::default() }
+    }
+
+    /// Replaces `before` with `after`. An entry that keeps its position keeps its segment.
+    pub fn change(&mut self, subject: Subject, before: Option<&Row>, after: Option<Stored>) {
+        let had = before.iter().flat_map(|row| row.entries()).collect_vec();
+        let kept: HashMap<_, _> =
+            had.iter().map(|placed| ((&placed.list, &placed.entry.position), placed.segment)).collect();
+        let row = after.map(|stored| {
+            let entries = stored.record.entries();
+            let segments = entries.iter().map(|(list, entry)| {
+                kept.get(&(list, &entry.position)).copied().unwrap_or_else(|| self.allocate(list))
+            });
+            Row { segments: segments.collect(), stored }
+        });
+        self.keep(subject, row, had);
+    }
+
+    /// Writes `row` with its entries, and removes those of `others` that are not among them.
+    pub fn keep(&mut self, subject: Subject, row: Option<Row>, mut others: Vec<Placed>) {
+        let entries = row.iter().flat_map(Row::entries).collect_vec();
+        let live: HashSet<_> =
+            entries.iter().map(|placed| (&placed.list, placed.segment, &placed.entry.position)).collect();
+        others.retain(|placed| !live.contains(&(&placed.list, placed.segment, &placed.entry.position)));
+        for placed in &entries {
+            self.growth.entry((placed.list.clone(), placed.segment)).or_default();
+        }
+        self.writes.push(Write { subject, row, entries, stale: others });
+    }
+
+    fn allocate(&mut self, list: &List) -> i32 {
+        let segments = self.segments.entry(list.clone()).or_default();
+        let gained = |number| self.growth.get(&(list.clone(), number)).copied().unwrap_or(0);
+        if segments.first().is_none_or(|latest| latest.writes + gained(latest.number) >= SEGMENT_WRITES) {
+            let number = segments.first().map_or(0, |latest| latest.number + 1);
+            segments.insert(0, Segment { number, writes: 0, length: None, oldest: Time::MIN, newest: Time::MAX });
+        }
+        *self.growth.entry((list.clone(), segments[0].number)).or_default() += 1;
+        segments[0].number
+    }
+
+    /// What a sweeper needs in order to finish this plan, or to undo it.
+    pub fn intents(&self) -> Vec<Intent> {
+        self.writes
+            .iter()
+            .map(|write| (write.subject.clone(), [&write.entries[..], &write.stale[..]].concat()))
+            .collect()
+    }
+
+    pub async fn run(&self, cql: &Cql, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
+        let added =
+            partitions(self.writes.iter().flat_map(|write| &write.entries), |id, Placed { segment, entry, .. }| {
+                // A null would be a tombstone.
+                let since = entry.since.unwrap_or(Time::MIN).micros();
+                (id, *segment, entry.position.time.micros(), &*entry.position.key, since, stamp)
+            });
+        cql.write_rows(&cql.put_entry, added).await?;
+        self.note_growth(cql, announcement, stamp).await?;
+
+        let (jobs, others): (Vec<_>, Vec<_>) =
+            self.writes.iter().partition(|write| matches!(write.subject, Subject::Job(_)));
+        for writes in [jobs, others] {
+            all(writes.iter().map(|write| records::write(cql, &write.subject, write.row.as_ref(), stamp))).await?;
+        }
+
+        let stale = || self.writes.iter().flat_map(|write| &write.stale);
+        let removed = partitions(stale(), |id, Placed { segment, entry, .. }| {
+            (stamp, id, *segment, entry.position.time.micros(), &*entry.position.key)
+        });
+        if removed.is_empty() {
+            return Ok(());
+        }
+        cql.write_rows(&cql.delete_entry, removed).await?;
+        let (stamp, _) = announcement.tally(stamp, Vec::new()).await?;
+        let shrunk = stale().map(|placed| (placed.list.clone(), placed.segment)).unique();
+        let recounts =
+            shrunk.map(|place| self.update(place, None)).map(|update| Update { count: true, ..update }).collect();
+        directory::write(cql, recounts, stamp).await
+    }
+
+    async fn note_growth(&self, cql: &Cql, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
+        let (grown, rewritten): (Vec<_>, Vec<_>) = self.growth.iter().partition(|(_, growth)| **growth > 0);
+        let tallies = grown.iter().map(|&((list, number), &growth)| {
+            let seen = self.segments[list]
+                .iter()
+                .find(|segment| segment.number == *number)
+                .map_or(0, |segment| segment.writes);
+            ([&list.id()[..], &number.to_be_bytes()].concat(), seen, growth)
+        });
+        let (stamp, totals) = announcement.tally(stamp, tallies.collect()).await?;
+        let sealed = self
+            .segments
+            .iter()
+            .flat_map(|(list, segments)| segments.iter().skip(1).map(move |segment| (list, segment)));
+        let neglected = sealed.filter(|(_, segment)| matches!(segment.length, None | Some(0)));
+        let neglected = neglected
+            .map(|(list, segment)| (list.clone(), segment.number))
+            .filter(|place| !self.growth.contains_key(place));
+        let updates = (grown.iter().zip(totals).map(|((place, _), total)| self.update((*place).clone(), Some(total))))
+            .chain(rewritten.iter().map(|(place, _)| self.update((*place).clone(), None)))
+            .chain(neglected.map(|place| self.update(place, None)))
+            .collect();
+        directory::write(cql, updates, stamp).await
+    }
+
+    /// Counting costs a read of the segment, so the latest one of a list that needs no count goes without.
+    fn update(&self, place: Place, writes: Option<i64>) -> Update {
+        let sealed = self
+            .segments
+            .get(&place.0)
+            .and_then(|segments| segments.first())
+            .is_some_and(|latest| latest.number > place.1);
+        Update { count: sealed || place.0.family.is_counted(), sealed, writes, place }
+    }
+}
+
+/// The row that `bind` makes of each entry and its list's id, by partition.
+fn partitions<'a, T>(
+    entries: impl Iterator<Item = &'a Placed>,
+    bind: impl Fn(Vec<u8>, &'a Placed) -> T,
+) -> Vec<Vec<T>> {
+    entries
+        .map(|placed| ((&placed.list, placed.segment), bind(placed.list.id(), placed)))
+        .into_group_map()
+        .into_values()
+        .collect()
+}

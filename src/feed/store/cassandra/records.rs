@@ -1,0 +1,73 @@
+//! The rows that hold records, with where each of their list entries is.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
+use itertools::Itertools;
+
+use super::cql::Cql;
+use crate::{
+    feed::store::{Entry, List, Record, Stored, Subject},
+    model::{Time, to_json},
+};
+
+/// A record, and the segment of each entry in the order of [`Record::entries`].
+#[derive(Clone)]
+pub struct Row {
+    pub stored: Stored,
+    pub segments: Vec<i32>,
+}
+
+/// A list entry in its segment.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Placed {
+    pub list: List,
+    pub segment: i32,
+    pub entry: Entry,
+}
+
+impl Row {
+    pub fn entries(&self) -> impl Iterator<Item = Placed> {
+        self.stored.record.entries().into_iter().zip(&self.segments).map(|((list, entry), &segment)| Placed {
+            list,
+            segment,
+            entry,
+        })
+    }
+}
+
+pub async fn read(cql: &Cql, subjects: &[Subject]) -> Result<Vec<Option<Row>>> {
+    let ids = subjects.iter().map(Subject::id).unique().collect();
+    let rows: Vec<(Vec<u8>, i64, String, Vec<i32>)> = cql.select(&cql.records, ids, &[]).await?;
+    let rows = rows.into_iter().map(|(id, written, body, segments)| {
+        let stored = Stored { record: serde_json::from_str(&body)?, written: Time::from_micros(written) };
+        Ok((id, Row { stored, segments }))
+    });
+    let found: HashMap<_, _> = rows.collect::<Result<_>>()?;
+    Ok(subjects.iter().map(|subject| found.get(&subject.id()).cloned()).collect())
+}
+
+pub async fn write(cql: &Cql, subject: &Subject, row: Option<&Row>, stamp: i64) -> Result<()> {
+    match row {
+        Some(Row { stored, segments }) => {
+            cql.write(
+                &cql.put_record,
+                (subject.id(), stored.written.micros(), to_json(&stored.record), segments, stamp),
+            )
+            .await
+        }
+        None => cql.write(&cql.delete_record, (stamp, subject.id())).await,
+    }
+}
+
+pub fn dump(cql: &Cql) -> BoxStream<'_, Result<Arc<Record>>> {
+    let mut all = cql.all_records.clone();
+    // Records may be large.
+    all.set_page_size(500);
+    let rows = async {
+        anyhow::Ok(cql.session.execute_iter(all, ()).await?.rows_stream::<(String,)>()?.err_into::<anyhow::Error>())
+    };
+    rows.try_flatten_stream().map(|row| Ok(serde_json::from_str(&row?.0)?)).boxed()
+}

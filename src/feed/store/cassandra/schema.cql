@@ -1,0 +1,36 @@
+CREATE TABLE IF NOT EXISTS records (
+    id blob PRIMARY KEY,
+    written bigint,
+    body text,
+    segments frozen<list<int>>
+) WITH comment = 'One row for each subject. segments holds the segment of each of its list entries.'
+  AND compaction = {'class': 'LeveledCompactionStrategy'};
+
+CREATE TABLE IF NOT EXISTS lists (
+    list blob,
+    segment int,
+    time bigint,
+    key text,
+    since bigint,
+    PRIMARY KEY ((list, segment), time, key)
+) WITH CLUSTERING ORDER BY (time DESC, key DESC)
+  AND comment = 'Lists, in segments of about 10,000 writes.'
+  AND compaction = {'class': 'LeveledCompactionStrategy'};
+
+CREATE TABLE IF NOT EXISTS segments (
+    prefix blob,
+    part text,
+    segment int,
+    writes bigint,
+    length bigint,
+    oldest bigint,
+    newest bigint,
+    PRIMARY KEY (prefix, part, segment)
+) WITH CLUSTERING ORDER BY (part ASC, segment DESC)
+  AND comment = 'The directory of each list. A length of -1 is not known.'
+  AND compaction = {'class': 'LeveledCompactionStrategy'};
+
+CREATE TABLE IF NOT EXISTS meta (
+    name text PRIMARY KEY,
+    value bigint
+) WITH comment = 'The format version, and the highest timestamp in use.'

@@ -1,0 +1,110 @@
+//! What the feed engine needs from a database: records, ordered lists and a journal.
+//!
+//! A store knows no feed rule. Every read takes many keys, so that a cold page costs a fixed number of round trips.
+
+pub mod cassandra;
+pub mod sqlite;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+pub use super::{
+    list::{Entry, Family, List, Position, Scan},
+    record::{Change, Job, Notice, Record, Stored, Subject},
+    rules::{Batch, Decision},
+};
+use crate::model::Key;
+
+/// The journal keeps at least this much. A process that falls further behind drops its cache.
+const JOURNAL_AGE: Duration = Duration::from_secs(30);
+/// Commits in one read of the journal.
+const JOURNAL_READ: usize = 256;
+
+/// A database that holds feeds. Answers come in the order of the questions.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// The record of each subject.
+    async fn records(&self, subjects: Vec<Subject>) -> Result<Vec<Option<Stored>>>;
+
+    /// The entries that each scan asks for. They may include ones that a write in progress has not committed.
+    async fn scan(&self, scans: Vec<Scan>) -> Result<Vec<Vec<Entry>>>;
+
+    /// The parts of each counted list that are not empty, in order.
+    async fn parts(&self, lists: Vec<List>) -> Result<Vec<Vec<Part>>>;
+
+    /// Locks the batch's subjects, decides it, and makes the changes durable and their notices readable.
+    /// New jobs are durable before anything else is.
+    async fn commit(&self, batch: Arc<Batch>) -> Result<Commit>;
+
+    /// Every record, in bounded memory.
+    fn dump(&self) -> BoxStream<'_, Result<Arc<Record>>>;
+
+    /// The notices that follow `after`.
+    async fn journal(&self, after: Option<Bookmark>) -> Result<Tail>;
+
+    /// Called every second: proves that the store answers, and does its housekeeping.
+    async fn maintain(&self) -> Result<()>;
+
+    /// How long a write may still land after the journal has lost track of it.
+    fn write_deadline(&self) -> Duration;
+}
+
+/// One part of a counted list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Part {
+    /// Its name, in a family that is split.
+    pub name: Option<Key>,
+    /// How many entries it has.
+    pub length: u64,
+}
+
+/// The length of a whole list.
+fn total(parts: &[Part]) -> u64 {
+    parts.iter().map(|part| part.length).sum()
+}
+
+/// How a commit ended.
+pub enum Commit {
+    /// It is durable.
+    Done(Decision),
+    /// Nothing was written, because another process is writing these subjects.
+    Contended(Vec<Subject>),
+}
+
+/// A place in the journal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bookmark {
+    /// Changes when the journal starts afresh.
+    pub epoch: i64,
+    /// Counts commits, with no holes.
+    pub number: i64,
+}
+
+/// What a read of the journal found.
+pub struct Tail {
+    /// Where the next read starts.
+    pub bookmark: Bookmark,
+    /// The notices, or `None` if some are lost; the bookmark is then the journal's end.
+    pub notices: Option<Vec<Notice>>,
+    /// Whether the read reached the end.
+    pub at_end: bool,
+}
+
+impl Tail {
+    /// Judges the numbered `commits` that a store found past `after`, when its journal ended at `end`.
+    fn new(after: Option<Bookmark>, end: Bookmark, commits: Vec<(i64, String)>) -> Result<Self> {
+        let next = commits.first().map_or(end.number + 1, |(number, _)| *number);
+        if after != Some(Bookmark { number: next - 1, ..end }) {
+            return Ok(Self { bookmark: end, notices: None, at_end: true });
+        }
+        let mut notices = Vec::new();
+        for (_, json) in &commits {
+            notices.append(&mut serde_json::from_str(json)?);
+        }
+        let bookmark = Bookmark { number: commits.last().map_or(end.number, |(number, _)| *number), ..end };
+        Ok(Self { bookmark, notices: Some(notices), at_end: bookmark == end })
+    }
+}

@@ -1,0 +1,99 @@
+//! The write transaction of the embedded store.
+
+use anyhow::Result;
+use foldhash::HashMap;
+use itertools::Itertools;
+use rusqlite::{Connection, params};
+
+use super::read;
+use crate::{
+    feed::store::{Batch, Change, Decision, List, Record, Subject, total},
+    model::{Time, to_json},
+};
+
+pub fn commit(db: &Connection, batch: &Batch) -> Result<Decision> {
+    let (end, clock) = read::journal_end(db)?;
+    let clock = clock.max(Time::now());
+    let lengths = read::parts(db, &batch.counted)?.iter().map(|parts| total(parts)).collect();
+    let decision = batch.decide(read::records(db, &batch.subjects)?, lengths, clock);
+    if !decision.changes.is_empty() {
+        records(db, &decision.changes)?;
+        entries(db, &decision.changes)?;
+        lengths_of_lists(db, &decision.changes)?;
+        db.prepare_cached("INSERT INTO journal VALUES (?, ?, ?, ?)")?.execute(params![
+            end.number + 1,
+            end.epoch,
+            clock.micros() + batch.ticks(),
+            to_json(&decision.notices)
+        ])?;
+    }
+    Ok(decision)
+}
+
+pub fn trim_journal(db: &Connection, cutoff: i64) -> Result<()> {
+    let mut trim = db.prepare_cached(
+        "DELETE FROM journal WHERE number < (
+            SELECT number FROM journal WHERE clock >= ? OR number = (SELECT max(number) FROM journal)
+            ORDER BY number LIMIT 1)",
+    )?;
+    trim.execute([cutoff])?;
+    Ok(())
+}
+
+fn records(db: &Connection, changes: &[Change]) -> Result<()> {
+    let mut put = db.prepare_cached("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")?;
+    let mut delete = db.prepare_cached("DELETE FROM records WHERE id = ?")?;
+    let mut subscribe = db.prepare_cached("INSERT OR REPLACE INTO subscriptions VALUES (?, ?, ?, ?)")?;
+    let mut unsubscribe = db.prepare_cached("DELETE FROM subscriptions WHERE timeline = ? AND source = ?")?;
+    for Change { subject, after, .. } in changes {
+        match (subject, after.as_ref().map(|stored| (&*stored.record, stored.written))) {
+            (_, Some((Record::Subscription(link), _))) => subscribe.execute((
+                &*link.timeline,
+                &*link.source,
+                link.time.map(Time::micros),
+                link.since.map(Time::micros),
+            )),
+            (_, Some((record, written))) => put.execute((subject.id(), written.micros(), to_json(record))),
+            (Subject::Subscription(timeline, source), None) => unsubscribe.execute([&**timeline, &**source]),
+            (_, None) => delete.execute([subject.id()]),
+        }?;
+    }
+    Ok(())
+}
+
+fn entries(db: &Connection, changes: &[Change]) -> Result<()> {
+    let mut remove = db.prepare_cached("DELETE FROM entries WHERE list = ? AND time = ? AND key = ?")?;
+    let mut add = db.prepare_cached("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)")?;
+    // In the table's order, each page is visited once however large the commit.
+    let removed = changes.iter().flat_map(|change| &change.removed).map(|(list, entry)| (list.id(), entry));
+    for (list, entry) in removed.sorted_unstable() {
+        remove.execute((list, entry.position.time.micros(), &*entry.position.key))?;
+    }
+    let added = changes.iter().flat_map(|change| &change.added).map(|(list, entry)| (list.id(), entry));
+    for (list, entry) in added.sorted_unstable() {
+        add.execute((list, entry.position.time.micros(), &*entry.position.key, entry.since.map(Time::micros)))?;
+    }
+    Ok(())
+}
+
+fn lengths_of_lists(db: &Connection, changes: &[Change]) -> Result<()> {
+    let mut growth = HashMap::<&List, i64>::default();
+    for change in changes {
+        let signed =
+            change.added.iter().map(|(list, _)| (list, 1)).chain(change.removed.iter().map(|(list, _)| (list, -1)));
+        signed
+            .filter(|(list, _)| list.family.is_counted())
+            .for_each(|(list, by)| *growth.entry(list).or_default() += by);
+    }
+    let mut grow =
+        db.prepare_cached("INSERT INTO lengths VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET length = length + ?3")?;
+    let mut prune = db.prepare_cached("DELETE FROM lengths WHERE prefix = ? AND part = ? AND length = 0")?;
+    for (list, by) in growth.into_iter().filter(|(_, by)| *by != 0) {
+        let (prefix, part) = (list.prefix(), list.part.as_deref().unwrap_or_default());
+        grow.execute((&prefix, part, by))?;
+        if by < 0 {
+            prune.execute((&prefix, part))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! The routes that need a token, one file for each resource.
+
+mod batch;
+mod events;
+mod objects;
+mod subscriptions;
+mod timelines;
+
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::Shared;
+use crate::runtime::telemetry;
+
+pub fn all() -> OpenApiRouter<Shared> {
+    OpenApiRouter::new()
+        .routes(routes!(events::post_event, events::list_events))
+        .routes(routes!(events::get_event, events::put_event, events::delete_event))
+        .routes(routes!(events::list_subevents))
+        .routes(routes!(objects::get_object, objects::put_object, objects::delete_object))
+        .routes(routes!(timelines::read_timeline))
+        .routes(routes!(subscriptions::get_subscription, subscriptions::subscribe, subscriptions::unsubscribe))
+        .routes(routes!(subscriptions::list_subscriptions))
+        .routes(routes!(subscriptions::list_subscribers))
+        .routes(routes!(batch::apply_batch))
+        .routes(routes!(read_metrics))
+}
+
+/// Read the metrics, in Prometheus's text format.
+#[utoipa::path(get, path = "/metrics", tag = "operations", responses((status = OK, description = "The metrics", body = String)))]
+async fn read_metrics() -> String {
+    telemetry::render_metrics()
+}

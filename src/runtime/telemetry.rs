@@ -1,0 +1,56 @@
+//! Logs on standard error, and the Prometheus registry.
+
+use std::{io::IsTerminal, sync::OnceLock, time::Duration};
+
+use anyhow::{Context, Result};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use serde::Deserialize;
+use tracing_subscriber::EnvFilter;
+
+const SECONDS: &[f64] = &[0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 30.0];
+
+static REGISTRY: OnceLock<PrometheusHandle> = OnceLock::new();
+
+/// The `[log]` settings.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    level: String,
+    format: Format,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Starts logging, unless the program that embeds the platform already has.
+pub fn start_logs(settings: &Settings) -> Result<()> {
+    let filter = EnvFilter::try_new(&settings.level).context("log.level")?;
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let _already_started = match settings.format {
+        Format::Text => logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init(),
+        Format::Json => logs.json().flatten_event(true).try_init(),
+    };
+    Ok(())
+}
+
+/// Starts collecting metrics. Only a process that serves them does, once.
+pub fn start_metrics() -> Result<()> {
+    let registry = PrometheusBuilder::new().set_buckets(SECONDS)?.install_recorder()?;
+    let registry = REGISTRY.get_or_init(|| registry);
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            registry.run_upkeep();
+        }
+    });
+    Ok(())
+}
+
+/// Every metric, in Prometheus's text format.
+pub fn render_metrics() -> String {
+    REGISTRY.get().map(PrometheusHandle::render).unwrap_or_default()
+}
