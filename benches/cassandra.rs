@@ -1,0 +1,61 @@
+//! Feeds on Cassandra, beside fan-out on write to the same Cassandra, and beside the embedded store on the same data.
+
+use crate::{
+    community::{Community, import},
+    fan_out::{FanOut, rate},
+    load::{self, CONNECTIONS},
+    report::{at_least, at_most, figure, repeat},
+    support::{Api, Site, Store},
+};
+
+const COMMUNITY: Community = Community { users: 5_000, readers: 2_000, posts: 50_000 };
+
+pub async fn run() {
+    let (embedded, site) = (Site::embedded(), Site::on(Store::Servers).await);
+    let everything = || COMMUNITY.subscriptions().chain(COMMUNITY.objects()).chain(COMMUNITY.events());
+    import(&embedded, everything());
+    figure("import", "/s", vec![import(&site, everything()).0]);
+    let baseline = FanOut::load(site.cassandra().await, COMMUNITY).await;
+
+    // Unmeasured, so that Java has compiled its read path before either side is timed.
+    rate(CONNECTIONS, async || baseline.page().await).await;
+    let their_pages =
+        repeat("fan-out: pages", "/s", async || rate(CONNECTIONS, async || baseline.page().await).await).await;
+    let their_cold =
+        repeat("fan-out: one page", "ms", async || 1e3 / rate(1, async || baseline.page().await).await).await;
+
+    let uncached = site.serve_with(&[("PLATFORM_FEED_CACHE_MB", "0")]).await;
+    let random = || format!("u{}", fastrand::usize(..COMMUNITY.readers));
+    let cold = repeat("a cold page, 200 subscriptions", "ms", async || latency(&uncached, random).await).await;
+    repeat("a cold page, 5,000 subscriptions", "ms", async || latency(&uncached, || "wide".into()).await).await;
+
+    let (local, server) = (embedded.serve().await, site.serve().await);
+    load::warm(&local, COMMUNITY.readers).await;
+    load::warm(&server, COMMUNITY.readers).await;
+    let local_pages = repeat("warm pages, embedded", "/s", async || load::pages(&local, COMMUNITY.readers).await).await;
+    let pages = repeat("warm pages", "/s", async || load::pages(&server, COMMUNITY.readers).await).await;
+
+    // Reading everything shows how much the data weighs in the cache.
+    server.all("/v1/events", 1000).await;
+    server.timeline("wide").await;
+    crate::support::pause(1100).await;
+    let metrics = server.get("/metrics").await.text;
+    let bytes: f64 =
+        metrics.lines().find_map(|line| line.strip_prefix("platform_feed_cache_bytes ")).unwrap().parse().unwrap();
+    let tenth = (figure("all the data, in the cache", "MB", vec![bytes / 1048576.0]) / 10.0).round().to_string();
+    let small = site.serve_with(&[("PLATFORM_FEED_CACHE_MB", &tenth)]).await;
+    load::warm(&small, COMMUNITY.readers).await;
+    repeat("pages with a cache of a tenth of that", "/s", async || load::pages(&small, COMMUNITY.readers).await).await;
+    drop((local, small, uncached));
+
+    let posts = repeat("posts", "/s", async || load::posts(&server, COMMUNITY.readers, 100).await).await;
+    let their_posts = repeat("fan-out: posts", "/s", async || rate(8, async || baseline.post().await).await).await;
+    at_least("posts, times fan-out", posts / their_posts, 10.0);
+    at_least("warm pages, times fan-out", pages / their_pages, 10.0);
+    at_least("warm pages, of the embedded rate", pages / local_pages, 0.8);
+    at_most("a cold page, times fan-out's", cold / their_cold, 3.0);
+}
+
+async fn latency(api: &Api, timeline: impl Fn() -> String) -> f64 {
+    1e3 / rate(1, async || assert_eq!(api.get(&format!("/v1/timelines/{}", timeline())).await.status, 200)).await
+}

@@ -1,0 +1,100 @@
+//! Feeds on the embedded store, through HTTP with a token.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::{
+    community::{Community, import, subscribe},
+    load,
+    report::{at_least, at_most, figure, milliseconds, percentile, repeat},
+    support::{Api, Site},
+    valkey,
+};
+
+const COMMUNITY: Community = Community { users: 100_000, readers: 100_000, posts: 1_000_000 };
+
+pub async fn run() {
+    let site = Site::embedded();
+    load_graph(&site);
+    let (rate, memory) = import(&site, COMMUNITY.events());
+    at_least("import of 1M events, a second", rate, 50_000.0);
+    figure("its peak memory", "MB", vec![memory]);
+    figure(
+        "peak memory of importing a tenth of them",
+        "MB",
+        vec![import(&Site::embedded(), COMMUNITY.events().take(100_000)).1],
+    );
+
+    let server = site.serve().await;
+    at_most("memory when idle, MB", server.process.megabytes("VmRSS") as f64, 30.0);
+    figure(
+        "reading every page once, from cold",
+        "/s",
+        vec![1e8 / milliseconds(load::warm(&server, COMMUNITY.users)).await],
+    );
+    let page = server.get("/v1/timelines/u0").await.text;
+    figure("size of a page", "bytes", vec![page.len() as f64]);
+    let (fixed, _serving) = load::fixed(&server, page).await;
+    let limit = repeat("a fixed body of that size", "/s", async || load::pages(&fixed, COMMUNITY.users).await).await;
+    let pages =
+        repeat("warm pages, 200 subscriptions", "/s", async || load::pages(&server, COMMUNITY.users).await).await;
+    let wide = repeat("warm pages, 5,000 subscriptions", "/s", async || load::pages_of(&server, "wide").await).await;
+    repeat("pages mixed with 10% posts", "/s", async || load::posts(&server, COMMUNITY.users, 10).await).await;
+    let posts = repeat("durable posts", "/s", async || load::posts(&server, COMMUNITY.users, 100).await).await;
+    let (star, minor) = (post_and_read(&server, "star", 1_000_000).await, post_and_read(&server, "minor", 10).await);
+    figure("peak memory, with a budget of 512 MB", "MB", vec![server.process.megabytes("VmHWM") as f64]);
+    drop(server);
+
+    let small = site.serve_with(&[("PLATFORM_FEED_CACHE_MB", "100")]).await;
+    load::warm(&small, COMMUNITY.users / 2).await;
+    repeat("pages with a budget of 100 MB", "/s", async || load::pages(&small, COMMUNITY.users).await).await;
+    load::posts(&small, COMMUNITY.users, 50).await;
+    at_most("peak memory over that budget, MB", small.process.megabytes("VmHWM") as f64 - 100.0, 100.0);
+    drop(small);
+
+    let (their_pages, their_posts) = valkey::measure(COMMUNITY).await;
+    at_least("pages, times Valkey", pages / their_pages, 3.0);
+    at_least("pages, of the fixed body", pages / limit, 0.6);
+    at_least("5,000 subscriptions, of the rate at 200", wide / pages, 0.33);
+    at_least("posts, times Valkey", posts / their_posts, 10.0);
+    at_most("a post to 1M followers, times one to 10", star / minor, 2.0);
+}
+
+/// Loading 21M subscriptions takes minutes and is not measured, so the result is kept for the next run.
+fn load_graph(site: &Site) {
+    let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("graph.db");
+    if kept.exists() {
+        std::fs::create_dir(site.path("data")).unwrap();
+        std::fs::copy(kept, site.path("data/feeds.db")).unwrap();
+    } else {
+        let fans = |source, count| (0..count).map(move |fan| subscribe(&format!("{source} fan {fan}"), source));
+        let graph = COMMUNITY
+            .subscriptions()
+            .chain(fans("star", 1_000_000))
+            .chain(fans("minor", 10))
+            .chain(COMMUNITY.objects());
+        figure("import of the graph", "/s", vec![import(site, graph).0]);
+        rusqlite::Connection::open(site.path("data/feeds.db"))
+            .unwrap()
+            .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+            .unwrap();
+        std::fs::copy(site.path("data/feeds.db"), kept).unwrap();
+    }
+    assert!(std::process::Command::new("sync").status().unwrap().success());
+}
+
+/// The median milliseconds to post, and then to find the post at the top of a random follower's page.
+async fn post_and_read(api: &Api, source: &str, followers: usize) -> f64 {
+    let mut samples = Vec::new();
+    for _ in 0..500 {
+        let round = async {
+            let key = api.post(json!({"timelines": [source]})).await["key"].take();
+            let page =
+                api.get(&format!("/v1/timelines/{source} fan {}?limit=1", fastrand::usize(..followers))).await.ok();
+            assert_eq!(page["events"][0]["key"], key);
+        };
+        samples.push(milliseconds(round).await);
+    }
+    figure(&format!("a post to {followers} followers, until one has read it"), "ms", vec![percentile(&mut samples, 50)])
+}

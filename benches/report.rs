@@ -1,0 +1,45 @@
+//! Prints figures, and their ratios beside the goals.
+
+/// Runs of each measurement.
+pub const RUNS: usize = 3;
+
+/// Prints the median of `samples` and their range, and returns the median.
+pub fn figure(label: &str, unit: &str, mut samples: Vec<f64>) -> f64 {
+    let median = percentile(&mut samples, 50);
+    let digits = if median < 100.0 { 2 } else { 0 };
+    let range = match samples[..] {
+        [low, .., high] => format!("  ({low:.digits$} to {high:.digits$})"),
+        _ => String::new(),
+    };
+    println!("{label:64} {median:10.digits$} {unit}{range}");
+    median
+}
+
+/// Measures `RUNS` times.
+pub async fn repeat(label: &str, unit: &str, mut measure: impl AsyncFnMut() -> f64) -> f64 {
+    let mut samples = Vec::new();
+    for _ in 0..RUNS {
+        samples.push(measure().await);
+    }
+    figure(label, unit, samples)
+}
+
+pub fn percentile(samples: &mut [f64], percent: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() * percent / 100]
+}
+
+pub fn at_least(label: &str, value: f64, goal: f64) {
+    println!("  → {label:60} {value:10.2}  goal ≥ {goal}: {}", if value >= goal { "met" } else { "MISSED" });
+}
+
+pub fn at_most(label: &str, value: f64, goal: f64) {
+    println!("  → {label:60} {value:10.2}  goal ≤ {goal}: {}", if value <= goal { "met" } else { "MISSED" });
+}
+
+/// The milliseconds that `work` takes.
+pub async fn milliseconds(work: impl Future) -> f64 {
+    let started = std::time::Instant::now();
+    work.await;
+    started.elapsed().as_secs_f64() * 1e3
+}

@@ -1,0 +1,105 @@
+//! Random operations give the pages that the definition gives.
+
+use event_platform::{
+    feed::{Feed, Page, Paging},
+    model::{Key, Operation},
+};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::STORE;
+use crate::{feed::model::Model, support::Site};
+
+const TIMELINES: [&str; 5] = ["a", "ab", "b/é", "c\0", "d"];
+const OBJECTS: [&str; 4] = ["a", "o\"1", "o2", "o3"];
+const EVENTS: usize = 90;
+
+fn event_key(rng: &mut Rng, below: usize) -> String {
+    format!("{}{}", ["e", "É"][rng.usize(..below) % 2], rng.usize(..below) / 2)
+}
+
+fn some(rng: &mut Rng, names: &[&'static str], most: usize) -> Vec<&'static str> {
+    (0..rng.usize(..=most)).map(|_| *rng.choice(names).unwrap()).collect()
+}
+
+fn operation(rng: &mut Rng) -> Value {
+    // Few distinct times make many ties, some of them before 1970.
+    let time = format!("19{}-01-01T00:00:0{}Z", rng.u8(68..72), rng.u8(..4));
+    let (timeline, source, object) = (rng.choice(TIMELINES), rng.choice(TIMELINES), rng.choice(OBJECTS));
+    match rng.u8(..100) {
+        0..70 => json!({"event": {
+            "key": event_key(rng, EVENTS), "kind": rng.choice(["post", "like"]), "time": time, "data": {"n": rng.u8(..3)},
+            "objects": {"by": some(rng, &OBJECTS, 1)}, "mentions": {"with": object},
+            "timelines": some(rng, &TIMELINES, 3), "subscribers": some(rng, &TIMELINES, 1), "fanout": rng.u8(..4) > 0,
+            "parents": (0..rng.usize(..3)).map(|_| event_key(rng, 12)).collect::<Vec<_>>(),
+        }}),
+        70..77 => json!({"object": {"key": object, "data": {"n": rng.u8(..3)}}}),
+        77..87 => json!({"subscribe": {"timeline": timeline, "source": source, "since": rng.bool().then_some(time)}}),
+        87..93 => json!({"unsubscribe": {"timeline": timeline, "source": source}}),
+        93..99 => json!({"delete_event": {"key": event_key(rng, 30), "cascade": rng.bool()}}),
+        _ => json!({"delete_object": {"key": object, "cascade": rng.bool()}}),
+    }
+}
+
+async fn read(limit: usize, page: impl AsyncFn(Paging) -> Page) -> Vec<Value> {
+    let (mut events, mut cursor) = (Vec::new(), None);
+    loop {
+        let Page { json, next } = page(Paging::new(Some(limit), cursor.as_deref()).unwrap()).await;
+        let found: Vec<Value> =
+            serde_json::from_value(serde_json::from_str::<Value>(&json).unwrap()["events"].take()).unwrap();
+        assert!(cursor.is_none() || !found.is_empty(), "a cursor led to an empty page");
+        assert!(next.is_none() || found.len() == limit, "a page before the last was short");
+        events.extend(found);
+        cursor = next;
+        if cursor.is_none() {
+            return events;
+        }
+    }
+}
+
+async fn agrees_with_the_model(seed: u64, cache_bytes: usize) {
+    let site = Site::on(STORE).await;
+    let (feed, mut model, mut rng): (Feed, _, _) =
+        (site.feed(cache_bytes).await, Model::default(), Rng::with_seed(seed));
+    for round in 0..200 {
+        let mut batch = Vec::new();
+        // A cascade runs after its batch, so it ends one.
+        while batch.last().is_none_or(|last: &String| rng.u8(..5) > 0 && !last.contains(r#""cascade":true"#)) {
+            let operation = operation(&mut rng);
+            model.apply(&operation);
+            batch.push(operation.to_string());
+        }
+        let operations = batch.iter().map(|line| Operation::parse(line.as_bytes()).unwrap()).collect();
+        assert!(feed.apply(operations).await.unwrap().settled);
+
+        let (limit, context) =
+            (rng.choice([3, 20, 70, 1000]).unwrap(), format!("seed {seed}, round {round}, after {batch:#?}"));
+        let name = Key::new(rng.choice(TIMELINES).unwrap()).unwrap();
+        assert_eq!(
+            read(limit, async |paging| feed.timeline(&name, paging).await.unwrap()).await,
+            model.timeline(&name),
+            "{context}"
+        );
+        let parent = Key::new(event_key(&mut rng, 12)).unwrap();
+        assert_eq!(
+            read(limit, async |paging| feed.subevents(&parent, paging).await.unwrap()).await,
+            model.subevents(&parent),
+            "{context}"
+        );
+        if round % 10 == 9 {
+            assert_eq!(read(limit, async |paging| feed.events(paging).await.unwrap()).await, model.all(), "{context}");
+        }
+        assert!(feed.cached_bytes() <= cache_bytes);
+    }
+    assert!(model.all().len() > 10 && feed.cached_bytes() > 0, "the run proved little");
+}
+
+#[tokio::test]
+async fn random_operations_agree_with_the_model_through_a_tiny_cache() {
+    agrees_with_the_model(1, 12_000).await;
+}
+
+#[tokio::test]
+async fn random_operations_agree_with_the_model_through_a_large_cache() {
+    agrees_with_the_model(2, 64 << 20).await;
+}

@@ -1,0 +1,37 @@
+//! What the tests stand on.
+
+mod api;
+pub mod process;
+mod relay;
+mod service;
+mod site;
+
+use std::time::{Duration, Instant};
+
+pub use api::{Api, keys};
+pub use process::{Output, Process};
+pub use relay::{Fuse, Relay};
+pub use service::{Service, free_port};
+pub use site::{Site, Store, server_url};
+
+/// Waits for something that must happen. The limit is generous: it only keeps a failure from hanging.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "it never happened that {what}");
+        pause(20).await;
+    }
+}
+
+pub async fn pause(milliseconds: u64) {
+    tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+}
+
+pub fn unique(prefix: &str) -> String {
+    format!("{prefix}_{}", uuid::Uuid::now_v7().simple())
+}
+
+/// Values as JSON lines.
+pub fn lines(values: impl IntoIterator<Item = serde_json::Value>) -> String {
+    values.into_iter().map(|value| format!("{value}\n")).collect()
+}
