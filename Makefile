@@ -22,7 +22,8 @@ test-cluster:
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck .ci/run $(SERVICES) tests/without-micromamba
+	shellcheck .ci/run $(SERVICES) tests/without-micromamba tests/activities/worker examples/*.sh
+	$(SERVICES) tool ruff check --no-cache tests
 	luacheck --quiet src benches
 
 bench:

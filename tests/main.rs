@@ -1,7 +1,10 @@
 //! The integration tests, in one executable. Each test has its own data folder, keyspace and names.
 //!
 //! Those with `on_servers` in their path use the real servers that the environment names; `make test` starts them.
+//! Those in `own_servers` start servers of their own, in order to break them.
 
+mod activities;
 mod command_line;
 mod feed;
+mod listen;
 mod support;

@@ -2,8 +2,11 @@
 
 use anyhow::Result;
 
-use super::output::{self, Format};
-use crate::{config::Layers, model::to_json};
+use super::{
+    Platform,
+    output::{self, Format},
+};
+use crate::{activities::Declared, config::Layers, model::to_json};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -13,8 +16,13 @@ pub enum Command {
     Show(Format),
 }
 
-/// Loading has already checked the settings.
-pub fn run(command: &Command, layers: &Layers) -> Result<()> {
+pub fn run(command: &Command, layers: &Layers, platform: &Platform) -> Result<()> {
+    if matches!(command, Command::Check) {
+        let settings = layers.settings()?;
+        settings.check_subscribers(&platform.handlers)?;
+        Declared::new(&settings.activity, &platform.activities)
+            .check(&platform.handlers, settings.amqp.broker()?.is_some())?;
+    }
     match (command, &layers.file) {
         (Command::Check, Some(file)) => output::line(format_args!("the settings are valid, with {}", file.display())),
         (Command::Check, None) => output::line("the settings are valid, with no file"),

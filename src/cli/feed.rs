@@ -50,7 +50,9 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
     let feed = settings.open_feed(&Health::default()).await?;
     match command {
         Command::Import { files, format } => import(&feed, &files, &format).await,
-        Command::Export { .. } => feed.export(BufWriter::with_capacity(1 << 16, std::io::stdout())).await.map(drop),
+        Command::Export { .. } => {
+            feed.export(BufWriter::with_capacity(1 << 16, std::io::stdout())).await.map(drop).map_err(output::excuse)
+        }
         Command::Read { timeline, limit, cursor, format } => {
             let page = feed.timeline(&timeline, Paging::new(limit, cursor.as_deref())?).await?;
             if format.json { output::line(page.json) } else { print(&page) }

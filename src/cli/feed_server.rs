@@ -3,8 +3,8 @@
 use std::{io::IsTerminal, net::SocketAddr};
 
 use anyhow::{Context, Result};
-use tokio::net::TcpListener;
 
+use super::{Platform, role};
 use crate::{
     config::Settings,
     http::{self, Services},
@@ -18,14 +18,17 @@ pub struct Arguments {
     listen: Option<SocketAddr>,
 }
 
-pub async fn run(arguments: Arguments, settings: &Settings) -> Result<()> {
+pub async fn run(arguments: Arguments, settings: &Settings, platform: &Platform) -> Result<()> {
     telemetry::start_metrics()?;
     let health = Health::default();
     shutdown::run(&health, settings.drain.0, async |stop| {
-        let services =
-            Services { tokens: settings.tokens()?, feed: settings.open_feed(&health).await?, health: health.clone() };
-        let address = arguments.listen.unwrap_or(settings.http.listen);
-        let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let services = Services {
+            tokens: settings.tokens()?,
+            feed: settings.open_feed(&health).await?,
+            control: settings.open_control(&platform.activities).await?,
+            health: health.clone(),
+        };
+        let socket = role::bind(arguments.listen.unwrap_or(settings.http.listen)).await?;
         let url = format!("http://{}", socket.local_addr()?);
         tracing::info!(url, store = %settings.feed.home(&settings.storage()?)?, "serving feeds");
         if std::io::stderr().is_terminal() {

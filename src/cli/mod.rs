@@ -2,20 +2,30 @@
 //!
 //! Data goes to standard output; logs and progress go to standard error.
 
+mod activities;
 mod config;
 mod db;
 mod feed;
 mod feed_server;
 mod input;
+mod listen;
 mod output;
+mod publish;
+mod role;
 mod token;
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use serde::de::DeserializeOwned;
 
-use crate::{config::Layers, runtime::telemetry};
+use crate::{
+    action::{Handlers, Message, Verdict},
+    activities::{Activity, Registry, guard},
+    config::Layers,
+    runtime::telemetry,
+};
 
 /// An application's event back end in one binary.
 #[derive(Parser)]
@@ -32,6 +42,12 @@ struct Arguments {
 enum Command {
     /// Serve activity feeds over HTTP
     FeedServer(feed_server::Arguments),
+    /// Run activities: work that goes on until it is stopped
+    Activities(activities::Arguments),
+    /// Run the subscribers in the settings
+    Listen(listen::Arguments),
+    /// Publish JSON to RabbitMQ
+    Publish(publish::Arguments),
     /// Import, export and read feeds
     #[command(subcommand)]
     Feed(feed::Command),
@@ -47,26 +63,54 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
-    let ended = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let ended = runtime.block_on(run(Arguments::parse()));
-        // A thread that is blocked on standard input must not keep the process alive.
-        runtime.shutdown_background();
-        ended
-    });
-    match ended {
-        Err(error)
-            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
-        {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+/// The whole command line, for a `main` to add its own Rust handlers and activities to.
+#[derive(Default)]
+pub struct Platform {
+    handlers: Handlers,
+    activities: Registry,
+}
+
+impl Platform {
+    /// Adds a handler, for `action.handler = "NAME"`.
+    pub fn handler<T, F>(mut self, name: &str, handle: impl Fn(T, Arc<Message>) -> F + Send + Sync + 'static) -> Self
+    where
+        T: DeserializeOwned + Send,
+        F: Future<Output = Verdict> + Send,
+    {
+        self.handlers.add(name, handle);
+        self
+    }
+
+    /// Adds an activity, for `platform activities start NAME`.
+    pub fn activity<A: Activity>(mut self, name: &str) -> Self {
+        self.activities.add::<A>(name);
+        self
+    }
+
+    /// Runs the command that the process's arguments name.
+    pub fn main(self) -> ExitCode {
+        // A guard stays small: it needs no settings and no threads.
+        let guarding = std::env::args_os().skip(1).eq([guard::SUBCOMMAND]);
+        let ended = if guarding { guard::keep_watch() } else { self.block_on(Arguments::parse()) };
+        match ended {
+            Err(error) if !error.is::<output::ReaderGone>() => {
+                eprintln!("error: {error:#}");
+                ExitCode::FAILURE
+            }
+            _ => ExitCode::SUCCESS,
         }
-        _ => ExitCode::SUCCESS,
+    }
+
+    fn block_on(&self, arguments: Arguments) -> Result<()> {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let ended = runtime.block_on(run(arguments, self));
+        // Long enough to drop tasks, which kills their commands, but a thread blocked on standard input is left behind.
+        runtime.shutdown_timeout(Duration::from_millis(200));
+        ended
     }
 }
 
-async fn run(Arguments { config, command }: Arguments) -> Result<()> {
+async fn run(Arguments { config, command }: Arguments, platform: &Platform) -> Result<()> {
     let load = || {
         let layers = Layers::load(config.as_deref())?;
         let settings = layers.settings()?;
@@ -74,11 +118,14 @@ async fn run(Arguments { config, command }: Arguments) -> Result<()> {
         anyhow::Ok((layers, settings))
     };
     match command {
-        Command::FeedServer(arguments) => feed_server::run(arguments, &load()?.1).await,
+        Command::FeedServer(arguments) => feed_server::run(arguments, &load()?.1, platform).await,
+        Command::Activities(arguments) => activities::run(arguments, &load()?.1, platform).await,
+        Command::Listen(arguments) => listen::run(arguments, &load()?.1, platform).await,
+        Command::Publish(arguments) => publish::run(arguments, &load()?.1).await,
         Command::Feed(command) => feed::run(command, &load()?.1).await,
         Command::Token(arguments) => token::run(arguments, &load()?.1),
         Command::Db(command) => db::run(command, &load()?.1).await,
-        Command::Config(command) => config::run(&command, &load()?.0),
+        Command::Config(command) => config::run(&command, &load()?.0, platform),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "platform", &mut script);

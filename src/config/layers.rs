@@ -13,8 +13,12 @@ use super::{Settings, redact, suggest};
 const DEFAULTS: &str = include_str!("../../config/platform.toml");
 const PLACES: [&str; 2] = ["platform.toml", "/etc/platform/platform.toml"];
 /// The conventional names of some settings' variables.
-const ALIASES: &[(&str, &str)] =
-    &[("CASSANDRA_URL", "PLATFORM_FEED_CASSANDRA_URL"), ("REDIS_URL", "PLATFORM_REDIS_URL")];
+const ALIASES: &[(&str, &str)] = &[
+    ("CASSANDRA_URL", "PLATFORM_FEED_CASSANDRA_URL"),
+    ("REDIS_URL", "PLATFORM_REDIS_URL"),
+    ("AMQP_HOST", "PLATFORM_AMQP_URL"),
+    ("EXCHANGE_NAME", "PLATFORM_AMQP_EXCHANGE"),
+];
 
 /// The settings as one table, before they are given types.
 pub struct Layers {

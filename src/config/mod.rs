@@ -4,14 +4,19 @@ mod layers;
 mod redact;
 mod suggest;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail};
 pub use layers::Layers;
 use serde::Deserialize;
 
 use crate::{
-    feed, http,
+    action::Handlers,
+    activities, amqp, control, feed, http, listen,
     runtime::{
         Environment, Health, Storage, redis,
         setting::{self, Period, Secret},
@@ -30,6 +35,9 @@ pub struct Settings {
     secret: Option<Secret>,
     /// How long work in hand may take to finish at shutdown.
     pub drain: Period,
+    /// Where a role that has no API serves its health and metrics.
+    #[serde(deserialize_with = "setting::optional")]
+    pub health: Option<SocketAddr>,
     /// Logging.
     pub log: telemetry::Settings,
     /// The HTTP API.
@@ -37,6 +45,16 @@ pub struct Settings {
     /// The feed engine.
     pub feed: feed::Settings,
     redis: redis::Settings,
+    /// RabbitMQ.
+    pub amqp: amqp::Settings,
+    /// What all activities share.
+    pub activities: control::Settings,
+    /// Subscribers by name.
+    #[serde(default)]
+    pub subscriber: listen::Subscribers,
+    /// Activities by name.
+    #[serde(default)]
+    pub activity: BTreeMap<String, activities::Settings>,
 }
 
 impl Settings {
@@ -61,6 +79,25 @@ impl Settings {
     /// Opens the feeds.
     pub async fn open_feed(&self, health: &Health) -> Result<feed::Feed> {
         feed::Feed::open(&self.feed, &self.storage()?, health).await
+    }
+
+    /// Opens what starts, stops and lists activities: those in the settings, and those in `registry`.
+    pub async fn open_control(&self, registry: &activities::Registry) -> Result<control::Control> {
+        let store = self.activities.store(&self.storage()?).await?;
+        Ok(control::Control::new(store, activities::Declared::new(&self.activity, registry)))
+    }
+
+    /// The broker, which must be configured.
+    pub fn broker(&self) -> Result<amqp::Broker> {
+        self.amqp.broker()?.context("set AMQP_HOST to RabbitMQ's URL, such as amqp://guest:guest@127.0.0.1:5672")
+    }
+
+    /// Finds what would keep a subscriber from running in a program that has `handlers`.
+    pub fn check_subscribers(&self, handlers: &Handlers) -> Result<()> {
+        let broker = self.amqp.broker()?;
+        self.subscriber.iter().try_for_each(|(name, subscriber)| {
+            subscriber.check(name, broker.as_ref(), handlers).with_context(|| format!("setting `subscriber.{name}`"))
+        })
     }
 
     /// What signs and checks tokens.

@@ -4,14 +4,10 @@ use toml::{Table, Value};
 
 const HIDDEN: &str = "<hidden>";
 /// Keys whose values, and everything under them, are secret.
-const SECRET: [&str; 6] = ["secret", "password", "token", "headers", "env", "send"];
+const SECRET: [&str; 5] = ["secret", "password", "token", "headers", "send"];
 
 pub fn table(table: &Table) -> Table {
-    // The top-level `env` names the environment; further down it holds a command's variables.
-    table
-        .iter()
-        .map(|(key, item)| (key.clone(), if key == "env" { item.clone() } else { value(key, item, false) }))
-        .collect()
+    table.iter().map(|(key, item)| (key.clone(), value(key, item, false))).collect()
 }
 
 fn value(key: &str, item: &Value, inside_secret: bool) -> Value {

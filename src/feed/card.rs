@@ -82,6 +82,16 @@ impl Card {
         out.push_str(&self.json[written..if audience == Audience::Trusted { self.json.len() } else { self.private }]);
     }
 
+    /// A byte from each cache line of its fields, for [`warm`](super::merge::warm).
+    pub fn fields(&self) -> u8 {
+        (self.private ^ self.json.len() ^ self.holes.len() ^ self.lists.len() ^ self.preview.len()) as u8
+    }
+
+    /// The same of its JSON.
+    pub fn lines(&self) -> impl Iterator<Item = u8> {
+        self.json.as_bytes().iter().step_by(64).take(8).copied()
+    }
+
     /// The length of its own JSON.
     pub fn length(&self) -> usize {
         self.json.len()

@@ -83,7 +83,8 @@ pub struct Gap {
 
 /// The routes of the newest `wanted` positions older than `before`, or the lanes that are needed to tell.
 pub fn merge(lanes: &(impl Lanes + ?Sized), before: Option<&Position>, wanted: usize) -> Result<Vec<Route>, Vec<Gap>> {
-    let mut closed: BinaryHeap<_> = lanes.heads().zip(0..).map(|(head, lane)| Head(head, lane)).collect();
+    let heads: Vec<_> = lanes.heads().zip(0..).collect();
+    let mut closed = Closed { unsorted: heads.len(), heads, stride: wanted + 1 };
     // Each open lane's next position, then the lane and that position's place in its run.
     let mut open = BinaryHeap::<(&Position, usize, usize)>::with_capacity(wanted + 1);
     let (mut routes, mut gaps) = (Vec::<Route>::with_capacity(wanted), Vec::new());
@@ -93,9 +94,9 @@ pub fn merge(lanes: &(impl Lanes + ?Sized), before: Option<&Position>, wanted: u
         let last = routes.last().map(|route| &route.position);
         // Once the page is full, only more routes of its last event matter.
         let bar = if found < wanted { best } else { last };
-        let (lane, index, drained) = match closed.peek() {
-            Some(&Head(head, lane)) if head > Time::MIN && bar.map_or(found < wanted, |bar| head >= bar.time) => {
-                closed.pop();
+        let (lane, index, drained) = match closed.best(lanes) {
+            Some((head, lane)) if head > Time::MIN && bar.map_or(found < wanted, |bar| head >= bar.time) => {
+                closed.heads.pop();
                 let Some(run) = lanes.open(lane).0 else {
                     // A known head stands for an entry, which keeps this from asking for every lane that is missing.
                     found += usize::from(head < before.map_or(Time::MAX, |before| before.time));
@@ -122,25 +123,31 @@ pub fn merge(lanes: &(impl Lanes + ?Sized), before: Option<&Position>, wanted: u
     }
 }
 
-/// A closed lane, ordered by its head alone: breaking ties would slow the building of the heap.
-struct Head(Time, usize);
+/// The lanes that are not open yet. Only the best few are put in order, since a page seldom needs more.
+struct Closed {
+    /// Each head with its lane. The best are last.
+    heads: Vec<(Time, usize)>,
+    /// Those before this are in no order.
+    unsorted: usize,
+    stride: usize,
+}
 
-impl Ord for Head {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.0.cmp(&other.0)
+impl Closed {
+    fn best(&mut self, lanes: &(impl Lanes + ?Sized)) -> Option<(Time, usize)> {
+        if self.heads.len() == self.unsorted && self.unsorted > 0 {
+            self.unsorted = self.unsorted.saturating_sub(self.stride);
+            self.stride *= 2;
+            self.heads.select_nth_unstable_by_key(self.unsorted, |(head, _)| *head);
+            let best = &mut self.heads[self.unsorted..];
+            best.sort_unstable_by_key(|(head, _)| *head);
+            warm(best.iter().filter_map(|(_, lane)| lanes.open(*lane).0).map(|run| run.head().micros() as u8));
+        }
+        self.heads.last().copied()
     }
 }
 
-impl PartialOrd for Head {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
+/// Reads memory that is about to be needed. A page's time is mostly the processor's cache misses, and in a tight loop
+/// of independent reads they overlap.
+pub fn warm(reads: impl Iterator<Item = u8>) {
+    std::hint::black_box(reads.fold(0, u8::wrapping_add));
 }
-
-impl PartialEq for Head {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
-
-impl Eq for Head {}

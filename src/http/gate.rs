@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use axum::{
     extract::{MatchedPath, Request, State},
-    http::{Method, header},
+    http::Method,
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -34,12 +34,7 @@ fn admit<'a>(
     reads: bool,
     request: &mut Request,
 ) -> Result<tokio::sync::SemaphorePermit<'a>, Problem> {
-    let credentials =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-        return Err(Code::Unauthorized.because("send `Authorization: Bearer TOKEN`; `platform token` prints one"));
-    };
-    let grant = app.tokens.check(token.trim())?;
+    let grant = app.tokens.check(request.headers())?;
     if grant.scope.is_some() && !(reads && SCOPED.contains(&route)) {
         return Err(Code::Forbidden.because("a scoped token only reads its timelines and their sub-events"));
     }

@@ -6,6 +6,7 @@
 mod extract;
 mod gate;
 mod openapi;
+mod operations;
 mod problem;
 mod reply;
 mod routes;
@@ -15,6 +16,7 @@ mod token;
 use std::{net::SocketAddr, sync::Arc};
 
 use axum::{Router, middleware, routing::get};
+pub use operations::serve_operations;
 use problem::Code;
 use serde::Deserialize;
 pub use token::Tokens;
@@ -22,6 +24,7 @@ use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    control::Control,
     feed::Feed,
     model::{limits::BODY_BYTES, to_json},
     runtime::{Health, listener},
@@ -43,6 +46,8 @@ pub struct Settings {
 pub struct Services {
     /// The feeds.
     pub feed: Feed,
+    /// The activities.
+    pub control: Control,
     /// What checks tokens.
     pub tokens: Tokens,
     /// What `/readyz` reports.
@@ -51,6 +56,7 @@ pub struct Services {
 
 struct App {
     feed: Feed,
+    control: Control,
     tokens: Tokens,
     reads: Semaphore,
     writes: Semaphore,
@@ -66,9 +72,10 @@ pub async fn serve(socket: TcpListener, settings: &Settings, services: Services,
     listener::serve(socket, router(settings, services), stop).await;
 }
 
-fn router(settings: &Settings, Services { feed, tokens, health }: Services) -> Router {
+fn router(settings: &Settings, Services { feed, control, tokens, health }: Services) -> Router {
     let app = Arc::new(App {
         feed,
+        control,
         tokens,
         reads: Semaphore::new(REQUESTS),
         writes: Semaphore::new(REQUESTS),

@@ -13,7 +13,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{
-    feed,
+    control, feed,
     model::{Invalid, Time, to_json},
 };
 
@@ -119,6 +119,15 @@ impl From<feed::Error> for Problem {
             feed::Error::Refused { .. } => Code::TooManySubscriptions.because(error),
             feed::Error::Contended => Code::Overloaded.because(error),
             feed::Error::Unavailable(cause) => Self::unavailable(cause),
+        }
+    }
+}
+
+impl From<control::Error> for Problem {
+    fn from(error: control::Error) -> Self {
+        match error {
+            control::Error::Invalid(cause) => cause.into(),
+            control::Error::Unavailable(cause) => Self::unavailable(cause),
         }
     }
 }

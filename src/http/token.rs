@@ -5,6 +5,7 @@
 use std::{io::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use axum::http::{HeaderMap, header};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind, get_current_timestamp};
 use serde::{Deserialize, Serialize};
@@ -101,7 +102,12 @@ impl Tokens {
         Ok(jsonwebtoken::encode(&Header::default(), &claims, &self.signing)?)
     }
 
-    pub(super) fn check(&self, token: &str) -> Result<Arc<Grant>, Problem> {
+    pub(super) fn check(&self, headers: &HeaderMap) -> Result<Arc<Grant>, Problem> {
+        let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+            return Err(Code::Unauthorized.because("send `Authorization: Bearer TOKEN`; `platform token` prints one"));
+        };
+        let token = token.trim();
         let grant = self.checked.get_or_insert_with(token, || self.decode(token).map(Arc::new))?;
         match grant.expires {
             Some(expires) if expires <= get_current_timestamp() as f64 => {
@@ -123,7 +129,9 @@ impl Tokens {
             (true, None) => None,
             (false, Some(read)) => Some(timelines(&read).map_err(|cause| Code::Unauthorized.because(cause))?),
             _ => {
-                return Err(Code::Unauthorized.because("a token has either the claim `admin: true` or the claim `read`"));
+                return Err(
+                    Code::Unauthorized.because("a token has either the claim `admin: true` or the claim `read`")
+                );
             }
         };
         Ok(Grant { scope, expires: decoded.claims.exp.and_then(|exp| exp.as_f64()) })

@@ -8,6 +8,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 pub struct Backoff {
     policy: ExponentialBuilder,
     pauses: ExponentialBackoff,
+    fresh: bool,
 }
 
 impl Backoff {
@@ -15,7 +16,7 @@ impl Backoff {
     pub fn new(first: Duration, longest: Duration) -> Self {
         let policy =
             ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).with_jitter().without_max_times();
-        Self { policy, pauses: policy.build() }
+        Self { policy, pauses: policy.build(), fresh: true }
     }
 
     /// For reaching a server again.
@@ -25,7 +26,13 @@ impl Backoff {
 
     /// The length of the next pause.
     pub fn pause(&mut self) -> Duration {
+        self.fresh = false;
         self.pauses.next().expect("the pauses have no end")
+    }
+
+    /// Whether there has been no pause yet, so that a failure is the first of its run and worth logging.
+    pub fn is_fresh(&self) -> bool {
+        self.fresh
     }
 
     /// Sleeps for the next pause.
@@ -35,6 +42,6 @@ impl Backoff {
 
     /// Starts from the first pause again, after a success.
     pub fn reset(&mut self) {
-        self.pauses = self.policy.build();
+        (self.pauses, self.fresh) = (self.policy.build(), true);
     }
 }

@@ -13,6 +13,18 @@ const STARTING: &str = "starting";
 pub struct Health(Arc<Mutex<BTreeMap<String, String>>>);
 
 impl Health {
+    /// Not ready until [`Health::started`], for a process that serves its health before its role has added any check.
+    pub fn starting() -> Self {
+        let health = Self::default();
+        health.check(STARTING);
+        health
+    }
+
+    /// The role has added its checks.
+    pub fn started(&self) {
+        self.0.lock().remove(STARTING);
+    }
+
     /// Adds a check, which fails until it first passes.
     pub fn check(&self, name: impl Into<String>) -> Check {
         let name = name.into();

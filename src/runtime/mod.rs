@@ -1,6 +1,7 @@
 //! What every role needs in order to run as a service: telemetry, health, shutdown, back-off and connections.
 
 mod backoff;
+pub mod child;
 mod health;
 pub mod listener;
 pub mod redis;
@@ -13,3 +14,8 @@ pub mod telemetry;
 pub use backoff::Backoff;
 pub use health::{Check, Health};
 pub use storage::{Environment, Storage};
+
+/// What a caught panic said.
+pub fn panic_text(panic: &(dyn std::any::Any + Send)) -> &str {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

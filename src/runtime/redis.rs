@@ -17,7 +17,7 @@ use super::{
     setting::{self, Secret},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The `[redis]` settings.
 #[derive(Debug, Clone, Deserialize)]
@@ -38,6 +38,7 @@ impl Settings {
 #[derive(Clone)]
 pub struct Redis {
     client: Client,
+    timeout: Duration,
     connection: Arc<Mutex<Option<MultiplexedConnection>>>,
 }
 
@@ -52,12 +53,17 @@ impl Redis {
         }
         let server = url.as_str().into_connection_info().map_err(|_| malformed())?;
         let client = Client::open(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
-        Ok(Self { client, connection: Arc::default() })
+        Ok(Self { client, timeout: TIMEOUT, connection: Arc::default() })
     }
 
-    /// The same server on a connection of its own, for commands that block.
+    /// The same server on a connection of its own.
     pub fn separate(&self) -> Self {
-        Self { client: self.client.clone(), connection: Arc::default() }
+        Self { connection: Arc::default(), ..self.clone() }
+    }
+
+    /// With another limit on connecting and on each reply.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Runs a command.
@@ -74,8 +80,9 @@ impl Redis {
         if let Some(connection) = self.connection.lock().clone() {
             return Ok(connection);
         }
-        let options =
-            AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT)).set_response_timeout(Some(TIMEOUT));
+        let options = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(self.timeout))
+            .set_response_timeout(Some(self.timeout));
         let connection = self.checked(self.client.get_multiplexed_async_connection_with_config(&options).await)?;
         Ok(self.connection.lock().insert(connection).clone())
     }

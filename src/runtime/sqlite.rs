@@ -15,7 +15,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 
 /// How long a writer waits for another process's transaction, in milliseconds.
 const PATIENCE_MS: i32 = 30_000;
-const WRITER_CACHE_KB: i64 = 32 * 1024;
+const WRITER_CACHE_KB: i64 = 16 * 1024;
 /// A large WAL folds many writes of one page into one write of the database.
 const CHECKPOINT_PAGES: i64 = 16_000;
 

@@ -1,39 +1,25 @@
 //! Feeds on servers that the test starts, in order to configure or kill them.
 
-use std::process::Command;
-
 use scylla::client::session_builder::SessionBuilder;
 use serde_json::json;
 
 use super::{STORE, cassandra::number};
-use crate::support::{Service, Site, eventually, free_port, pause};
+use crate::support::{Certificate, Service, Site, eventually, free_port, pause};
 
 #[tokio::test]
 async fn a_password_and_tls_are_used() {
-    let keys = Site::embedded();
-    let openssl = "req -x509 -newkey rsa:2048 -nodes -keyout node.pem -out ca.pem -subj /CN=node \
-                   -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    assert!(
-        Command::new("openssl")
-            .args(openssl.split_whitespace())
-            .current_dir(&keys.folder)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    keys.write("node.pem", ["node.pem", "ca.pem"].map(|name| std::fs::read(keys.path(name)).unwrap()).concat());
+    let certificate = Certificate::new();
     let encryption = format!(
         "client_encryption_options: {{enabled: true, optional: false, keystore: {}, \
          ssl_context_factory: {{class_name: org.apache.cassandra.security.PEMBasedSslContextFactory}}}}",
-        keys.path("node.pem").display()
+        certificate.key.display()
     );
     let node =
         Service::start("cassandra", &["127.0.0.1", "127.0.0.1", "authenticator: PasswordAuthenticator", &encryption])
             .await;
 
     let mut site = Site::on_cassandra(&node.url().replace("//", "//cassandra:c%61ssandra@"));
-    site.set("PLATFORM_FEED_CASSANDRA_CA_FILE", keys.path("ca.pem").display());
+    site.set("PLATFORM_FEED_CASSANDRA_CA_FILE", certificate.ca.display());
     eventually("the first user was made", async || site.run("db init").await.success).await;
     site.run("feed read t").await.ok();
     let right = site.env["CASSANDRA_URL"].clone();

@@ -1,18 +1,22 @@
 //! What the tests stand on.
 
 mod api;
+mod bus;
 pub mod process;
 mod relay;
 mod service;
 mod site;
+mod web;
 
 use std::time::{Duration, Instant};
 
 pub use api::{Api, keys};
+pub use bus::Bus;
 pub use process::{Output, Process};
 pub use relay::{Fuse, Relay};
-pub use service::{Service, free_port};
+pub use service::{Certificate, Service, free_port, tool};
 pub use site::{Site, Store, server_url};
+pub use web::Web;
 
 /// Waits for something that must happen. The limit is generous: it only keeps a failure from hanging.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {

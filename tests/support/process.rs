@@ -42,6 +42,18 @@ impl Process {
         find(self.log()).unwrap_or_else(|| panic!("it ended without saying {text:?}"))
     }
 
+    /// The health address of a role from `Site::start`.
+    pub async fn operations(&mut self) -> super::Api {
+        let line: serde_json::Value = serde_json::from_str(&self.logged("serving health").await).unwrap();
+        super::Api::new(line["url"].as_str().unwrap(), "")
+    }
+
+    /// Waits until its `/readyz` gives `status`.
+    pub async fn becomes(&mut self, status: u16) {
+        let api = self.operations().await;
+        eventually(&format!("readiness was {status}"), async || api.get("/readyz").await.status == status).await;
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -77,6 +89,11 @@ impl Drop for Process {
             );
         }
     }
+}
+
+/// Whether the process with this id is running, and not just waiting to be reaped.
+pub fn alive(id: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 /// How a command ended.

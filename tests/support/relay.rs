@@ -18,8 +18,8 @@ enum Link {
     Cut,
     /// Connections stay open and nothing arrives.
     Silent,
-    /// Requests arrive and their replies do not.
-    Deaf,
+    /// The next request with this text arrives, and its connection is then cut before the reply.
+    Trap(&'static str),
 }
 
 /// Lets so many writes of clients through the relays that share it, and none after that.
@@ -53,7 +53,8 @@ impl Relay {
         let server = format!("{}:{}", parsed.host_str().unwrap(), parsed.port().expect("the URL names its port"));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = url.replace(&server, &listener.local_addr().unwrap().to_string());
-        let (link, watched) = watch::channel(Link::Open);
+        let link = watch::Sender::new(Link::Open);
+        let watched = link.clone();
         let (fuse, mut task) = (fuse.clone(), JoinSet::new());
         task.spawn(async move {
             let mut connections = JoinSet::new();
@@ -72,8 +73,8 @@ impl Relay {
         self.link.send_replace(Link::Silent);
     }
 
-    pub fn drop_replies(&self) {
-        self.link.send_replace(Link::Deaf);
+    pub fn drop_reply_to(&self, text: &'static str) {
+        self.link.send_replace(Link::Trap(text));
     }
 
     pub fn restore(&self) {
@@ -81,11 +82,11 @@ impl Relay {
     }
 }
 
-async fn connect(mut client: TcpStream, server: String, link: watch::Receiver<Link>, fuse: Fuse) {
+async fn connect(mut client: TcpStream, server: String, link: watch::Sender<Link>, fuse: Fuse) {
     let Ok(mut server) = TcpStream::connect(server).await else { return };
     let _ = (client.set_nodelay(true), server.set_nodelay(true));
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let mut watched = link.clone();
+    let mut watched = link.subscribe();
     tokio::select! {
         biased;
         _ = watched.wait_for(|link| *link == Link::Cut) => {}
@@ -98,16 +99,20 @@ async fn connect(mut client: TcpStream, server: String, link: watch::Receiver<Li
 async fn pump(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    mut link: watch::Receiver<Link>,
+    link: watch::Sender<Link>,
     fuse: Option<Fuse>,
 ) -> Option<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let length = from.read(&mut buffer).await.ok().filter(|length| *length > 0)?;
-        link.wait_for(|link| *link == Link::Open || (*link == Link::Deaf && fuse.is_some())).await.ok()?;
+        let state = *link.subscribe().wait_for(|link| matches!(link, Link::Open | Link::Trap(_))).await.ok()?;
         if fuse.as_ref().is_some_and(|fuse| fuse.0.fetch_sub(1, SeqCst) <= 0) {
             return None;
         }
         to.write_all(&buffer[..length]).await.ok()?;
+        if matches!(state, Link::Trap(text) if String::from_utf8_lossy(&buffer[..length]).contains(text)) {
+            link.send_replace(Link::Open);
+            return None;
+        }
     }
 }

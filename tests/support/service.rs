@@ -13,6 +13,43 @@ use tempfile::TempDir;
 
 use super::{Process, eventually};
 
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/services/services");
+
+/// A program from the tools that the script installs.
+pub fn tool(name: &str) -> Command {
+    let mut command = Command::new(SCRIPT);
+    command.args(["tool", name]);
+    command
+}
+
+/// A self-signed certificate for 127.0.0.1.
+pub struct Certificate {
+    pub ca: PathBuf,
+    /// The private key, followed by the certificate.
+    pub key: PathBuf,
+    _folder: TempDir,
+}
+
+impl Certificate {
+    pub fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let arguments = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out ca.pem -subj /CN=node \
+                         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        assert!(
+            Command::new("openssl")
+                .args(arguments.split_whitespace())
+                .current_dir(&folder)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        let (ca, key) = (folder.path().join("ca.pem"), folder.path().join("key.pem"));
+        std::fs::write(&key, [&key, &ca].map(|file| std::fs::read(file).unwrap()).concat()).unwrap();
+        Self { ca, key, _folder: folder }
+    }
+}
+
 /// The first of three free ports, below the range from which the system picks its own.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
@@ -53,6 +90,10 @@ impl Service {
         }
     }
 
+    fn host(&self) -> &str {
+        self.extra.first().filter(|_| self.name == "cassandra").map_or("127.0.0.1", String::as_str)
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder.path().join("data")
     }
@@ -61,18 +102,23 @@ impl Service {
     pub fn kill(&mut self) {
         if let Some(process) = self.process.take() {
             let _ = kill_process_group(Pid::from_raw(process.id() as i32).unwrap(), Signal::KILL);
+            // Its ports stay taken until the whole group is gone.
+            let host = self.host();
+            (0..500)
+                .take_while(|_| TcpListener::bind((host, self.port)).is_err())
+                .for_each(|_| std::thread::sleep(std::time::Duration::from_millis(10)));
         }
     }
 
     pub async fn restart(&mut self) {
         self.kill();
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/services/services"));
+        let mut command = Command::new(SCRIPT);
         command.args(["run", self.name]).arg(self.data()).arg(self.port.to_string()).args(&self.extra);
+        let host = self.host().to_owned();
         let process = self.process.insert(Process::spawn(command.env("CASSANDRA_HEAP", "768m").process_group(0)));
-        let host = self.extra.first().filter(|_| self.name == "cassandra").map_or("127.0.0.1", String::as_str);
         eventually("the service answered", async || {
             assert!(process.running(), "{} ended", self.name);
-            tokio::net::TcpStream::connect((host, self.port)).await.is_ok()
+            tokio::net::TcpStream::connect((&*host, self.port)).await.is_ok()
         })
         .await;
     }

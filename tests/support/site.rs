@@ -100,6 +100,18 @@ impl Site {
         self.run(format!("token {arguments}").trim()).await.ok().trim().into()
     }
 
+    /// A role that serves its health, with some variables changed.
+    pub fn start(&self, role: &str, variables: &[(&str, &str)]) -> Process {
+        Process::spawn(self.command(&format!("{role} --health 127.0.0.1:0")).envs(variables.iter().copied()))
+    }
+
+    /// Waits until a file has at least `count` lines, and returns them.
+    pub async fn lines(&self, file: &str, count: usize) -> Vec<String> {
+        let read = || std::fs::read_to_string(self.path(file)).unwrap_or_default();
+        super::eventually(&format!("{file} had {count} lines"), async || read().matches('\n').count() >= count).await;
+        read().lines().map(String::from).collect()
+    }
+
     pub async fn serve(&self) -> Server {
         self.serve_with(&[]).await
     }
@@ -121,7 +133,8 @@ impl Site {
         let own = std::fs::read_to_string(self.path("platform.toml")).unwrap();
         let (folder, cassandra, redis) = (value("PLATFORM_DATA_DIR"), value("CASSANDRA_URL"), value("REDIS_URL"));
         let text = format!("data_dir = {folder}\nfeed.cassandra.url = {cassandra}\nredis.url = {redis}\n{own}");
-        Layers::parse(&text).unwrap().settings().unwrap()
+        let broker = format!("amqp.url = {}\namqp.exchange = {}", value("AMQP_HOST"), value("EXCHANGE_NAME"));
+        Layers::parse(&format!("{broker}\n{text}")).unwrap().settings().unwrap()
     }
 
     pub fn home(&self, variables: &[(&str, &str)]) -> Home {

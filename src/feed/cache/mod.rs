@@ -25,7 +25,7 @@ use sources::{Follows, Pinned, Sources};
 use super::{
     card::Card,
     list::{Family, List, Position},
-    merge::{Lane, Route, Run, merge},
+    merge::{Lane, Route, Run, merge, warm},
     record::{Notice, Subject},
 };
 use crate::model::Key;
@@ -81,14 +81,16 @@ struct State {
 #[derive(Default)]
 struct Shelves {
     /// A forgotten item leaves its slot until eviction reaches it, so that no name is in the queue twice.
-    slots: HashMap<Name, Slot>,
+    /// They are filed by hash, so that finding one compares no text.
+    slots: HashMap<u64, Slot>,
+    hasher: foldhash::quality::RandomState,
     sources: Sources,
     queue: VecDeque<Queued>,
     weight: usize,
 }
 
-#[derive(Default)]
 struct Slot {
+    name: Name,
     item: Option<Item>,
     used: AtomicBool,
 }
@@ -99,7 +101,7 @@ enum Item {
 }
 
 enum Queued {
-    Slot(Name),
+    Slot(u64),
     Source(u32),
 }
 
@@ -136,8 +138,12 @@ impl Cache {
 
     pub fn cards(&self, names: &[Name]) -> Vec<Option<Arc<Card>>> {
         let Some(state) = self.fresh() else { return vec![None; names.len()] };
-        // Finding all before cloning any lets the processor overlap the cache misses, which an atomic would stop.
-        let found: Vec<_> = names.iter().map(|name| state.shelves.card(name)).collect();
+        // One step at a time for all of them, so that the cache misses of each step overlap.
+        let hashes: Vec<_> = names.iter().map(|name| state.shelves.hasher.hash_one(name)).collect();
+        let slots: Vec<_> = hashes.iter().map(|hash| state.shelves.slots.get(hash)).collect();
+        let found: Vec<_> = slots.into_iter().zip(names).map(|(slot, name)| slot?.item(name)?.card()).collect();
+        warm(found.iter().flatten().map(|card| card.fields()));
+        warm(found.iter().flatten().flat_map(|card| card.lines()));
         found.into_iter().map(Option::<&_>::cloned).collect()
     }
 
@@ -242,7 +248,7 @@ impl State {
 
     fn forget_item(&mut self, name: &Name) {
         self.changed[self.stripe(name)] = self.clock;
-        let item = self.shelves.slots.get_mut(name).and_then(|slot| slot.item.take());
+        let item = self.shelves.slots.get_mut(&self.shelves.hasher.hash_one(name)).and_then(|slot| slot.item.take());
         self.shelves.release(item);
     }
 
@@ -251,7 +257,7 @@ impl State {
             && let Some(oldest) = self.shelves.queue.pop_front()
         {
             let evicted = match &oldest {
-                Queued::Slot(name) => self.shelves.evict(name),
+                Queued::Slot(hash) => self.shelves.evict(*hash),
                 Queued::Source(number) => self.shelves.sources.evict(*number),
             };
             if !evicted {
@@ -267,38 +273,32 @@ impl Shelves {
     }
 
     fn get(&self, name: &Name) -> Option<&Item> {
-        let slot = self.slots.get(name)?;
-        touch(&slot.used);
-        slot.item.as_ref()
-    }
-
-    fn card(&self, name: &Name) -> Option<&Arc<Card>> {
-        match self.get(name)? {
-            Item::Card(card) => Some(card),
-            Item::Follows(_) => None,
-        }
+        self.slots.get(&self.hasher.hash_one(name))?.item(name)
     }
 
     fn put(&mut self, name: &Name, item: Item) {
-        self.weight += item.weight();
-        let slot = self.slots.entry(name.clone()).or_insert_with(|| {
-            self.weight += slot_weight(name);
-            self.queue.push_back(Queued::Slot(name.clone()));
-            Slot::default()
-        });
-        let replaced = slot.item.replace(item);
-        self.release(replaced);
+        let hash = self.hasher.hash_one(name);
+        self.weight += slot_weight(name) + item.weight();
+        match self.slots.insert(hash, Slot { name: name.clone(), item: Some(item), used: AtomicBool::new(false) }) {
+            Some(replaced) => self.discard(replaced),
+            None => self.queue.push_back(Queued::Slot(hash)),
+        }
     }
 
     /// Drops a slot that was not used since the last call.
-    fn evict(&mut self, name: &Name) -> bool {
-        if self.slots.get_mut(name).is_some_and(|slot| std::mem::take(slot.used.get_mut())) {
+    fn evict(&mut self, hash: u64) -> bool {
+        if self.slots.get_mut(&hash).is_some_and(|slot| std::mem::take(slot.used.get_mut())) {
             return false;
         }
-        self.weight -= slot_weight(name);
-        let item = self.slots.remove(name).and_then(|slot| slot.item);
-        self.release(item);
+        if let Some(slot) = self.slots.remove(&hash) {
+            self.discard(slot);
+        }
         true
+    }
+
+    fn discard(&mut self, slot: Slot) {
+        self.weight -= slot_weight(&slot.name);
+        self.release(slot.item);
     }
 
     fn release(&mut self, item: Option<Item>) {
@@ -309,7 +309,19 @@ impl Shelves {
     }
 }
 
+impl Slot {
+    /// Two names with one hash take turns in a slot.
+    fn item(&self, name: &Name) -> Option<&Item> {
+        touch(&self.used);
+        self.item.as_ref().filter(|_| self.name == *name)
+    }
+}
+
 impl Item {
+    fn card(&self) -> Option<&Arc<Card>> {
+        if let Self::Card(card) = self { Some(card) } else { None }
+    }
+
     fn weight(&self) -> usize {
         let own = match self {
             Self::Card(card) => card.weight(),
@@ -321,7 +333,7 @@ impl Item {
 }
 
 fn slot_weight(name: &Name) -> usize {
-    2 * size_of::<(Name, Slot)>() + heap(name.key())
+    2 * size_of::<(u64, Slot)>() + heap(name.key())
 }
 
 /// What a key holds outside itself. Short ones are inline.

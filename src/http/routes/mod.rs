@@ -1,5 +1,6 @@
 //! The routes that need a token, one file for each resource.
 
+mod activities;
 mod batch;
 mod events;
 mod objects;
@@ -22,6 +23,8 @@ pub fn all() -> OpenApiRouter<Shared> {
         .routes(routes!(subscriptions::list_subscriptions))
         .routes(routes!(subscriptions::list_subscribers))
         .routes(routes!(batch::apply_batch))
+        .routes(routes!(activities::list_activities, activities::start_activity))
+        .routes(routes!(activities::stop_activity))
         .routes(routes!(read_metrics))
 }
 
