@@ -21,7 +21,7 @@ pub async fn perform(arguments: &[Text], message: &Message) -> Verdict {
         .env("MESSAGE_ID", &message.id)
         .env("MESSAGE_ROUTING_KEY", &message.routing_key)
         .env("MESSAGE_HEADERS", to_json(&message.headers));
-    command.envs(message.trace().map(|(name, value)| (name.to_uppercase(), value)));
+    command.envs(message.trace(&message.span).map(|(name, value)| (name.to_uppercase(), value)));
     let (mut process, group) = child::spawn(&mut command)?;
     let (mut input, mut errors) = process.stdin.take().zip(process.stderr.take()).expect("both are piped");
 

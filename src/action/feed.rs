@@ -11,7 +11,7 @@ use super::{
     template::{Expression, Template},
 };
 use crate::{
-    feed::Feed,
+    feed::{Feed, Origin},
     model::{Invalid, Operation, to_json},
     runtime::Backoff,
 };
@@ -116,12 +116,13 @@ impl Mapping {
         let mut backoff = Backoff::reconnect();
         loop {
             let mut operations = Vec::new();
-            let mut take = |own: Vec<_>| {
-                let count = own.len();
-                operations.extend(own);
+            let mut take = |message: &Message, own: Vec<_>| {
+                let (count, origin) = (own.len(), Origin { relayed: message.relayed, trace: message.span.parent() });
+                operations.extend(own.into_iter().map(|operation| (operation, origin.clone())));
                 count
             };
-            let counts: Vec<_> = messages.iter().map(|message| self.operations(message).map(&mut take)).collect();
+            let counts: Vec<_> =
+                messages.iter().map(|message| self.operations(message).map(|own| take(message, own))).collect();
             match feed.apply_each(operations).await {
                 Ok(outcomes) => {
                     let mut outcomes = outcomes.into_iter();

@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::Failure;
-use crate::model::{self, Invalid};
-
-/// The headers of W3C Trace Context, which every action passes on.
-const TRACE: [&str; 2] = ["traceparent", "tracestate"];
+use crate::{
+    model::{self, Invalid},
+    runtime::trace::Span,
+};
 
 /// A JSON payload with what is known about it.
 #[derive(Debug, Default)]
@@ -25,6 +25,10 @@ pub struct Message {
     pub headers: Map<String, Value>,
     /// More variables for templates.
     pub variables: minijinja::Value,
+    /// It is one of the relay's own, so the writes that it causes are not relayed.
+    pub relayed: bool,
+    /// The step of a trace that handling it is.
+    pub span: Span,
     context: OnceLock<Result<minijinja::Value, Invalid>>,
 }
 
@@ -58,9 +62,12 @@ impl Message {
         context.as_ref().map_err(Clone::clone)
     }
 
-    /// The trace headers that it has. One that could not be valid is left out, so that it cannot fail an action.
-    pub(super) fn trace(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let headers = TRACE.into_iter().filter_map(|name| Some((name, self.headers.get(name)?.as_str()?)));
-        headers.filter(|(_, value)| value.len() <= 512 && value.bytes().all(|byte| matches!(byte, b' '..=b'~')))
+    /// The headers of W3C Trace Context for what follows `span`. One that could not be valid is left out, so that it
+    /// cannot fail an action.
+    pub(super) fn trace(&self, span: &Span) -> impl Iterator<Item = (&'static str, String)> + use<> {
+        let state = self.headers.get("tracestate").and_then(Value::as_str);
+        let state = state.filter(|state| state.len() <= 512 && state.bytes().all(|byte| matches!(byte, b' '..=b'~')));
+        let parent = span.parent().map(|parent| (crate::runtime::trace::HEADER, parent.to_string()));
+        parent.into_iter().chain(state.map(|state| ("tracestate", state.into())))
     }
 }

@@ -19,10 +19,14 @@ use serde::{Deserialize, de::IgnoredAny};
 pub use template::{Expression, Template, Text, Url};
 use tokio_util::sync::CancellationToken;
 
-use crate::{amqp::Publisher, feed::Feed, model::Invalid};
+use crate::{amqp::Publisher, feed::Feed, model::Invalid, runtime::Backoff};
 
 /// How long an attempt may take, unless its settings say otherwise.
 pub const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Attempts at one message, in place.
+const ATTEMPTS: usize = 8;
+const STOPPED: &str = "it was stopped while its action was failing";
 
 /// How an attempt ended.
 pub type Verdict = Result<(), Failure>;
@@ -80,6 +84,11 @@ impl Settings {
     /// Whether it writes to the feeds. That action alone takes many messages at once.
     pub fn is_feed(&self) -> bool {
         matches!(self.0, Choice::Feed(_))
+    }
+
+    /// Whether it is `feed = true`.
+    pub fn is_plain_feed(&self) -> bool {
+        matches!(self.0, Choice::Feed(feed::Mapping::Itself))
     }
 
     /// Finds what would keep it from being built.
@@ -147,6 +156,28 @@ impl Action {
             verdicts.push(verdict.unwrap_or_else(|_| Err(anyhow!("it took over the timeout of {timeout:?}").into())));
         }
         Some(verdicts)
+    }
+
+    /// For a role that has no queue to put a failure in: retries in place, and skips what can never succeed.
+    /// An action that takes many messages at once waits for its store by itself, so only a lone one is ever retried.
+    pub async fn deliver(&self, messages: &[Arc<Message>], stop: &CancellationToken) -> Result<()> {
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+        for attempt in 1.. {
+            let (verdicts, mut wait) = (self.perform(messages, stop).await.context(STOPPED)?, None);
+            for (message, verdict) in messages.iter().zip(verdicts) {
+                let Err(Failure { reason, retry_after }) = verdict else { continue };
+                if retry_after.is_none() {
+                    metrics::counter!("platform_action_skipped_total", "from" => message.routing_key.clone())
+                        .increment(1);
+                    tracing::warn!(from = message.routing_key, reason, "skipped a message that can never succeed");
+                }
+                ensure!(retry_after.is_none() || attempt < ATTEMPTS, "its action failed {ATTEMPTS} times: {reason}");
+                wait = wait.max(retry_after);
+            }
+            let Some(wait) = wait else { break };
+            stop.run_until_cancelled(tokio::time::sleep(backoff.pause().max(wait))).await.context(STOPPED)?;
+        }
+        Ok(())
     }
 }
 

@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     model::Key,
-    runtime::setting::{self, Secret},
+    runtime::{
+        setting::{self, Secret},
+        trace::{self, Span},
+    },
 };
 
 const SECRET_BYTES: usize = 24;
@@ -47,7 +50,7 @@ impl Settings {
                     name.starts_with("PLATFORM_"),
                     "`secret_variable` must start with PLATFORM_, which keeps it from commands"
                 );
-                std::env::var(name).ok().with_context(|| format!("{name} is not set"))?
+                setting::variable(name).with_context(|| format!("{name} is not set"))?
             }
             _ => return Err(anyhow!("a webhook needs one of `secret` and `secret_variable`")),
         };
@@ -83,9 +86,16 @@ impl Webhook {
         for (name, value) in &self.settings.headers {
             request = request.header(name, value.of(message)?);
         }
-        let request = message.trace().fold(request, |request, (name, value)| request.header(name, value));
+        let mut span = Span::start(
+            "webhook",
+            trace::Kind::Client,
+            message.span.parent().as_deref(),
+            ("http.request.method", "POST"),
+        );
+        let request = message.trace(&span).fold(request, |request, (name, value)| request.header(name, value));
         let request = request.build().map_err(|error| Failure::permanent(anyhow!(error.without_url())))?;
-        judge(self.client.execute(request).await.map_err(reqwest::Error::without_url)?).await
+        let verdict = async { judge(self.client.execute(request).await.map_err(reqwest::Error::without_url)?).await };
+        verdict.await.inspect_err(|failure| span.fail(&failure.reason))
     }
 }
 

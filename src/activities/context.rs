@@ -1,26 +1,23 @@
 //! What a running instance is given: who it is, its checkpoint, and the way out for its messages.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    action::{Action, Failure, Message},
+    action::{Action, Message},
     control::{
         Instance, Lease,
         store::{Row, Store, Table},
     },
-    runtime::Backoff,
 };
 
 /// A checkpoint must fit in a command's environment.
 const CHECKPOINT_BYTES: usize = 64 * 1024;
-/// Attempts at one message before the instance fails, and so starts again from its checkpoint.
-const ATTEMPTS: usize = 8;
 
 /// The last checkpoint of each instance that a runner has had, in case the store loses them.
 pub(super) type Checkpoints = Arc<Mutex<HashMap<String, Row>>>;
@@ -80,29 +77,7 @@ impl Context {
             Arc::new(message)
         };
         for messages in bodies.into_iter().map(message).collect::<Vec<_>>().chunks(action.appetite()) {
-            self.deliver(action, messages).await?;
-        }
-        Ok(())
-    }
-
-    /// An action that takes many messages at once waits for its store by itself, so only a lone one is ever retried.
-    async fn deliver(&self, action: &Action, messages: &[Arc<Message>]) -> Result<()> {
-        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
-        for attempt in 1.. {
-            let verdicts = action.perform(messages, &self.lease.kill).await.context("the lease ended")?;
-            let mut wait = None;
-            for Failure { reason, retry_after } in verdicts.into_iter().filter_map(Result::err) {
-                if retry_after.is_none() {
-                    metrics::counter!("platform_activity_skipped_total", "activity" => self.instance.name.clone())
-                        .increment(1);
-                    tracing::warn!(activity = %self.instance, reason, "skipped a message that can never succeed");
-                } else if attempt == ATTEMPTS {
-                    bail!("its action failed {ATTEMPTS} times: {reason}");
-                }
-                wait = wait.max(retry_after);
-            }
-            let Some(wait) = wait else { break };
-            tokio::time::sleep(backoff.pause().max(wait)).await;
+            action.deliver(messages, &self.lease.kill).await?;
         }
         Ok(())
     }

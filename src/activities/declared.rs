@@ -11,10 +11,11 @@ use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, Settings, command, context::variables, poll::Poll, websocket::Socket};
+use super::{Context, Settings, command, context::variables, poll::Poll, source, websocket::Socket};
 use crate::{
     action::Handlers,
     control::{Catalog, Instance},
+    ingest::Ingest,
     model::Invalid,
 };
 
@@ -49,6 +50,7 @@ pub struct Declared {
     pub(super) settings: BTreeMap<String, Settings>,
     registry: Registry,
     client: OnceLock<reqwest::Client>,
+    ingest: OnceLock<Ingest>,
 }
 
 impl Declared {
@@ -59,7 +61,13 @@ impl Declared {
             settings: plain.chain(settings.clone()).collect(),
             registry: registry.clone(),
             client: OnceLock::new(),
+            ingest: OnceLock::new(),
         })
+    }
+
+    /// Gives the activities of the `source` kind what they need.
+    pub fn run_sources_on(&self, ingest: Ingest) {
+        self.ingest.get_or_init(|| ingest);
     }
 
     /// Finds what would keep any of them from running.
@@ -97,6 +105,11 @@ impl Declared {
             let interval = settings.interval.map_or(Duration::from_secs(60), |period| period.0);
             let poll = Poll { client: self.client()?, url: url.0.render(&variables)?, headers, interval, stall };
             return Ok(Box::new(|stop, context| poll.perform(stop, context).boxed()));
+        }
+        if let Some(name) = settings.source.clone() {
+            anyhow::ensure!(instance.args.is_empty() && instance.kwargs.is_empty(), "a source takes none");
+            let ingest = self.ingest.get().cloned();
+            return Ok(Box::new(|stop, context| source::perform(ingest, name, stop, context).boxed()));
         }
         // A table of no kind belongs to a Rust type in another program, whose runner will check the arguments.
         let elsewhere: fn(&Instance) -> _ =

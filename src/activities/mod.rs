@@ -13,6 +13,7 @@ mod poll;
 mod runner;
 mod salvage;
 mod settings;
+mod source;
 mod websocket;
 
 use std::{sync::Arc, time::Duration};

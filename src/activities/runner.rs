@@ -49,7 +49,7 @@ impl Runner {
     /// Returns after a stop, once every instance here has ended.
     pub async fn run(mut self, check: Check) {
         while !(self.stop.is_cancelled() && self.crew.is_idle()) {
-            let turn = self.turn().await;
+            let turn = check.within(Duration::from_secs(120), self.turn()).await;
             let pause = if check.report(turn).is_some() { POLL } else { 5 * POLL };
             tokio::select! {
                 () = sleep(pause) => {}

@@ -20,6 +20,8 @@ pub struct Settings {
     pub(super) command: Option<Vec<Text>>,
     pub(super) websocket: Option<Url>,
     pub(super) poll: Option<Url>,
+    /// The live source that it runs.
+    pub source: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, Text>,
     #[serde(default)]
@@ -52,13 +54,14 @@ impl Settings {
     /// Checks that it is of one kind, and has only that kind's keys. `in_rust` says that the program registers its name.
     pub(super) fn check(&self, in_rust: bool) -> Result<()> {
         let (command, websocket, poll) = (self.command.is_some(), self.websocket.is_some(), self.poll.is_some());
-        let kinds = [command, websocket, poll, in_rust].into_iter().filter(|kind| *kind).count();
+        let kinds = [command, websocket, poll, self.source.is_some(), in_rust].into_iter().filter(|kind| *kind).count();
         ensure!(
             kinds == 1,
-            "it needs exactly one of `command`, `websocket`, `poll`, or a Rust type that the program registers"
+            "it needs exactly one of `command`, `websocket`, `poll`, `source`, or a Rust type that the program registers"
         );
         ensure!(self.command.as_ref().is_none_or(|command| !command.is_empty()), "the command is empty");
         ensure!(websocket || (self.send.is_empty() && self.ping.is_none()), "`send` and `ping` are for a websocket");
+        ensure!(self.source.is_none() || self.action.is_none(), "a source's `action` goes in its own table");
         ensure!(poll || self.interval.is_none(), "`interval` is for a poll");
         ensure!(
             websocket || poll || (self.headers.is_empty() && self.stall.is_none()),

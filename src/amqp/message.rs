@@ -12,6 +12,8 @@ use serde_json::{Map, Value};
 use super::short;
 use crate::model::{Time, limits::BODY_BYTES};
 
+/// The header on the feed's changes. It names the exchange that they were relayed to.
+pub const RELAYED: &str = "x-platform-relay";
 const PERSISTENT: u8 = 2;
 const OURS: &str = "platform-";
 const SUBSCRIBER: &str = "platform-subscriber";
@@ -43,6 +45,11 @@ impl Outgoing {
             .with_content_type("application/json".into())
             .with_message_id(new_id());
         Ok(Self { exchange: None, routing_key: short("the routing key", routing_key)?, body, properties })
+    }
+
+    /// The same message with an id that is the same each time that it is sent.
+    pub fn with_id(self, id: &str) -> Result<Self> {
+        Ok(Self { properties: self.properties.with_message_id(short("the id", id)?), ..self })
     }
 
     /// The same message with one more header.

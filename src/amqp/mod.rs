@@ -16,9 +16,9 @@ use lapin::{
     Channel, Connection, ConnectionProperties, DefaultConnectionBuilder, ExchangeKind, options::ExchangeDeclareOptions,
     tcp::OwnedTLSConfig, types::ShortString, uri::AMQPUri,
 };
-pub use message::{Outgoing, Received};
+pub use message::{Outgoing, RELAYED, Received};
 pub use publisher::{Model, Publisher, Routed};
-pub use queues::Queues;
+pub use queues::{Depth, Queues};
 use serde::Deserialize;
 pub use topic::matches;
 

@@ -13,7 +13,7 @@ use super::{Broker, Publisher, Queues, Received, Routed, queues::length};
 const STRIDE: u32 = 100;
 
 /// What one subscriber has parked.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, utoipa::ToSchema)]
 pub struct Parked {
     /// Its name.
     pub subscriber: String,
@@ -24,7 +24,7 @@ pub struct Parked {
 }
 
 /// A message that a subscriber gave up on.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, utoipa::ToSchema)]
 pub struct ParkedMessage {
     /// Its id.
     pub id: String,
@@ -37,6 +37,7 @@ pub struct ParkedMessage {
     /// When.
     pub failed_at: Option<String>,
     /// The headers that its publisher set.
+    #[schema(value_type = Object)]
     pub headers: Map<String, Value>,
     /// Its body, as text.
     pub body: String,

@@ -67,6 +67,34 @@ impl Queues {
     }
 }
 
+/// What is in a subscriber's queues.
+#[derive(Debug, serde::Serialize, utoipa::ToSchema)]
+pub struct Depth {
+    /// The subscriber.
+    pub name: String,
+    /// Messages that wait for a consumer. Those in a consumer's hands, or waiting for a retry, are not counted.
+    pub backlog: u32,
+    /// Processes that consume its queue.
+    pub consumers: u32,
+    /// Messages that it gave up on.
+    pub parked: u32,
+}
+
+impl Depth {
+    /// That of each subscriber.
+    pub async fn of(broker: &Broker, subscribers: &[Queues]) -> Result<Vec<Self>> {
+        let (connection, mut depths) = (broker.connect("console").await?, Vec::new());
+        for queues in subscribers {
+            let main = inspect(&connection, &queues.main).await?;
+            let (backlog, consumers) = main.map_or((0, 0), |queue| (queue.message_count(), queue.consumer_count()));
+            let parked = length(&connection, &queues.parked).await?.unwrap_or(0);
+            depths.push(Self { name: queues.subscriber.clone(), backlog, consumers, parked });
+        }
+        connection.close(200, "".into()).await?;
+        Ok(depths)
+    }
+}
+
 /// A durable quorum queue that never drops a message for being delivered too often: attempts are counted in a header.
 async fn declare(
     connection: &Connection,
@@ -90,10 +118,14 @@ async fn declare(
 
 /// The messages that are ready in a queue, if it exists.
 pub(super) async fn length(connection: &Connection, name: &ShortString) -> Result<Option<u32>> {
+    Ok(inspect(connection, name).await?.map(|queue| queue.message_count()))
+}
+
+async fn inspect(connection: &Connection, name: &ShortString) -> Result<Option<lapin::Queue>> {
     let channel = connection.create_channel().await?;
     let passive = QueueDeclareOptions { passive: true, ..Default::default() };
     match channel.queue_declare(name.clone(), passive, FieldTable::default()).await {
-        Ok(queue) => Ok(channel.close(200, "".into()).await.map(|()| Some(queue.message_count()))?),
+        Ok(queue) => Ok(channel.close(200, "".into()).await.map(|()| Some(queue))?),
         Err(error) if is(&error, AMQPSoftError::NOTFOUND) => Ok(None),
         Err(error) => Err(error.into()),
     }

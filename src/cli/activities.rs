@@ -1,11 +1,12 @@
 //! `platform activities`
 
 use anyhow::Result;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Platform,
     output::{self, Format},
-    role,
+    role::{self, Opened},
 };
 use crate::{
     activities::{self, Declared},
@@ -46,14 +47,7 @@ pub async fn run(arguments: Arguments, settings: &Settings, platform: &Platform)
     let control = settings.open_control(&platform.activities).await?;
     match arguments.command {
         None => {
-            let declared = Declared::new(&settings.activity, &platform.activities);
-            declared.check(&platform.handlers, settings.amqp.broker()?.is_some())?;
-            role::run(&arguments.role, settings, async |health, stop| {
-                let actions = settings.activity.values().filter_map(|activity| activity.action.as_ref());
-                let tools = role::tools(settings, actions, &platform.handlers, health).await?;
-                activities::run(declared, control.store, settings.activities.lease.0, &tools, health, stop).await
-            })
-            .await?;
+            role::run(&arguments.role, settings, platform, serve).await?;
         }
         Some(Command::Start(Named { name, arguments })) => {
             let instance = Instance::typed(&name, &arguments)?;
@@ -70,6 +64,18 @@ pub async fn run(arguments: Arguments, settings: &Settings, platform: &Platform)
         Some(Command::Reset) => control.reset().await?,
     }
     Ok(())
+}
+
+pub async fn serve(opened: &Opened<'_>, stop: CancellationToken) -> Result<()> {
+    let Opened { settings, platform, health, .. } = opened;
+    let declared = Declared::new(&settings.activity, &platform.activities);
+    declared.check(&platform.handlers, settings.amqp.broker()?.is_some())?;
+    let tools = opened.tools(settings.activity.values().filter_map(|activity| activity.action.as_ref())).await?;
+    let sources: Vec<_> = settings.activity.values().filter_map(|activity| activity.source.clone()).collect();
+    if !sources.is_empty() {
+        declared.run_sources_on(opened.ingest(&sources).await?);
+    }
+    activities::run(declared, opened.control().await?.store, settings.activities.lease.0, &tools, health, stop).await
 }
 
 fn print(listing: Listing) -> Result<()> {

@@ -17,6 +17,11 @@ pub fn progress(files: &[PathBuf]) -> Result<ProgressBar> {
         ensure!(!metadata.is_dir(), "{} is a folder; name the files in it", file.display());
         total += metadata.len();
     }
+    bar(total)
+}
+
+/// A bar for this many bytes, or a spinner for none.
+pub fn bar(total: u64) -> Result<ProgressBar> {
     let template = if total == 0 {
         "{spinner} {bytes}, {bytes_per_sec}"
     } else {

@@ -1,17 +1,19 @@
 //! `platform listen`
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Platform,
     output::{self, Format},
-    role,
+    role::{self, Opened},
 };
 use crate::{
     amqp::parked::{self, Parked},
     config::Settings,
-    listen,
-    model::to_json,
+    listen::{self, Relay},
+    model::{Key, to_json},
+    runtime::Health,
 };
 
 #[derive(clap::Args)]
@@ -40,6 +42,10 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Publish every object and event of a kind afresh, as updates
+    Republish { kind: Key },
+    /// Stop keeping changes for the relay, once no kind is published any more
+    Unpin,
 }
 
 pub async fn run(arguments: Arguments, settings: &Settings, platform: &Platform) -> Result<()> {
@@ -51,20 +57,15 @@ pub async fn run(arguments: Arguments, settings: &Settings, platform: &Platform)
             .queues(&broker, name)
     };
     match arguments.command {
-        None => {
-            settings.check_subscribers(&platform.handlers)?;
-            role::run(&arguments.role, settings, async |health, stop| {
-                let actions = subscribers.values().map(|subscriber| &subscriber.action);
-                listen::run(
-                    subscribers,
-                    &broker,
-                    &role::tools(settings, actions, &platform.handlers, health).await?,
-                    health,
-                    stop,
-                )
-                .await
-            })
-            .await
+        None => role::run(&arguments.role, settings, platform, serve).await,
+        Some(Command::Republish { kind }) => {
+            ensure!(settings.feed.publish.contains_key(&kind), "the settings have no [feed.publish.{kind}] table");
+            let count = Relay::new(settings.open_feed(&Health::default()).await?, &broker).republish(&kind).await?;
+            output::line(format_args!("{count} published"))
+        }
+        Some(Command::Unpin) => {
+            ensure!(settings.feed.publish.is_empty(), "the settings still have [feed.publish.KIND] tables");
+            settings.open_feed(&Health::default()).await?.published_to(None).await
         }
         Some(Command::Parked { name, limit, format }) => {
             let mut found = Vec::new();
@@ -82,6 +83,29 @@ pub async fn run(arguments: Arguments, settings: &Settings, platform: &Platform)
             })
         }
     }
+}
+
+pub async fn serve(opened: &Opened<'_>, stop: CancellationToken) -> Result<()> {
+    let Opened { settings, platform, health, .. } = opened;
+    let (broker, subscribers, relays) = (settings.broker()?, &settings.subscriber, !settings.feed.publish.is_empty());
+    settings.check_subscribers(&platform.handlers)?;
+    let tools = opened.tools(subscribers.values().map(|subscriber| &subscriber.action)).await?;
+    let relay =
+        if relays { Some((Relay::new(opened.feed().await?, &broker), opened.control().await?.store)) } else { None };
+    let subscribe = async {
+        if relays && subscribers.is_empty() {
+            health.started();
+            return Ok(());
+        }
+        listen::run(subscribers, &broker, &tools, health, stop.clone()).await
+    };
+    let relay = async {
+        if let Some((relay, control)) = &relay {
+            relay.run(control, settings.activities.lease.0, health, &stop).await;
+        }
+        Ok(())
+    };
+    tokio::try_join!(subscribe, relay).map(drop)
 }
 
 fn print(Parked { subscriber, count, messages }: &Parked) -> Result<()> {

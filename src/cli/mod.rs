@@ -7,12 +7,17 @@ mod config;
 mod db;
 mod feed;
 mod feed_server;
+mod ingest;
 mod input;
 mod listen;
+mod nearby;
 mod output;
+mod owner;
+mod posts;
 mod publish;
 mod role;
 mod token;
+mod up;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
@@ -24,7 +29,7 @@ use crate::{
     action::{Handlers, Message, Verdict},
     activities::{Activity, Registry, guard},
     config::Layers,
-    runtime::telemetry,
+    runtime::{telemetry, trace},
 };
 
 /// An application's event back end in one binary.
@@ -40,12 +45,21 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve activity feeds over HTTP
+    /// Run every role that the settings have, in one process
+    Up(feed_server::Arguments),
+    /// Serve activity feeds, the nearby search and the console over HTTP
     FeedServer(feed_server::Arguments),
     /// Run activities: work that goes on until it is stopped
     Activities(activities::Arguments),
-    /// Run the subscribers in the settings
+    /// Run the subscribers in the settings, and publish the feed's changes
     Listen(listen::Arguments),
+    /// Take in posts from files or live streams
+    Ingest(ingest::Arguments),
+    /// Find the posts around a point
+    Nearby(nearby::Arguments),
+    /// Export or delete the stored posts
+    #[command(subcommand)]
+    Posts(posts::Command),
     /// Publish JSON to RabbitMQ
     Publish(publish::Arguments),
     /// Import, export and read feeds
@@ -53,7 +67,7 @@ enum Command {
     Feed(feed::Command),
     /// Print a token for the HTTP API
     Token(token::Arguments),
-    /// Create or delete the stores
+    /// Create, delete, back up or restore the stores
     #[command(subcommand)]
     Db(db::Command),
     /// Check or show the settings
@@ -61,6 +75,9 @@ enum Command {
     Config(config::Command),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
 }
 
 /// The whole command line, for a `main` to add its own Rust handlers and activities to.
@@ -106,6 +123,7 @@ impl Platform {
         let ended = runtime.block_on(run(arguments, self));
         // Long enough to drop tasks, which kills their commands, but a thread blocked on standard input is left behind.
         runtime.shutdown_timeout(Duration::from_millis(200));
+        trace::finish();
         ended
     }
 }
@@ -113,11 +131,17 @@ impl Platform {
 async fn run(Arguments { config, command }: Arguments, platform: &Platform) -> Result<()> {
     let load = || {
         let layers = Layers::load(config.as_deref())?;
+        owner::assume(&layers)?;
         let settings = layers.settings()?;
         telemetry::start_logs(&settings.log)?;
         anyhow::Ok((layers, settings))
     };
     match command {
+        Command::Up(arguments) => up::run(arguments, &load()?.1, platform).await,
+        Command::Ingest(arguments) => ingest::run(arguments, &load()?.1, platform).await,
+        Command::Nearby(arguments) => nearby::run(arguments, &load()?.1).await,
+        Command::Posts(command) => posts::run(command, &load()?.1).await,
+        Command::Manual { folder } => Ok(clap_mangen::generate_to(Arguments::command(), folder)?),
         Command::FeedServer(arguments) => feed_server::run(arguments, &load()?.1, platform).await,
         Command::Activities(arguments) => activities::run(arguments, &load()?.1, platform).await,
         Command::Listen(arguments) => listen::run(arguments, &load()?.1, platform).await,
@@ -125,7 +149,7 @@ async fn run(Arguments { config, command }: Arguments, platform: &Platform) -> R
         Command::Feed(command) => feed::run(command, &load()?.1).await,
         Command::Token(arguments) => token::run(arguments, &load()?.1),
         Command::Db(command) => db::run(command, &load()?.1).await,
-        Command::Config(command) => config::run(&command, &load()?.0, platform),
+        Command::Config(command) => config::run(&command, &load()?.0, platform).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "platform", &mut script);

@@ -1,17 +1,22 @@
-//! What the long-running commands share: metrics, health, the drain, and the tools of their actions.
+//! What the long-running commands share: metrics, health, the drain, and the stores that they open.
 
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::sync::CancellationToken;
 
+use super::Platform;
 use crate::{
-    action::{self, Handlers, Tools},
+    action::{self, Tools},
     amqp::Publisher,
     config::Settings,
+    control::Control,
+    feed::Feed,
     http,
-    runtime::{Health, shutdown, telemetry},
+    ingest::Ingest,
+    nearby::Posts,
+    runtime::{Health, shutdown, telemetry, trace},
 };
 
 #[derive(clap::Args)]
@@ -25,29 +30,67 @@ pub struct Monitoring {
 pub async fn run(
     arguments: &Monitoring,
     settings: &Settings,
-    role: impl AsyncFnOnce(&Health, CancellationToken) -> Result<()>,
+    platform: &Platform,
+    role: impl AsyncFnOnce(&Opened<'_>, CancellationToken) -> Result<()>,
 ) -> Result<()> {
-    let health = Health::starting();
+    telemetry::start_metrics()?;
+    trace::start()?;
+    let (feed, posts, control) = Default::default();
+    let opened = Opened { settings, platform, health: Health::starting(), feed, posts, control };
     if let Some(address) = arguments.health.or(settings.health) {
-        telemetry::start_metrics()?;
         let socket = bind(address).await?;
         tracing::info!(url = format!("http://{}", socket.local_addr()?), "serving health");
-        tokio::spawn(http::serve_operations(socket, settings.tokens()?, health.clone()));
+        tokio::spawn(http::serve_operations(socket, settings.tokens()?, opened.health.clone()));
     }
-    shutdown::run(&health, settings.drain.0, async |stop| role(&health, stop).await).await
+    shutdown::run(&opened.health, settings.drain.0, async |stop| role(&opened, stop).await).await
 }
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
-/// Opens what `actions` need, and nothing else.
-pub async fn tools(
-    settings: &Settings,
-    mut actions: impl Iterator<Item = &action::Settings>,
-    handlers: &Handlers,
-    health: &Health,
-) -> Result<Tools> {
-    let feed = if actions.any(action::Settings::is_feed) { Some(settings.open_feed(health).await?) } else { None };
-    Ok(Tools { feed, publisher: settings.amqp.broker()?.as_ref().map(Publisher::new), handlers: handlers.clone() })
+/// Opens each store when a role first needs it. The roles of one process share them.
+pub struct Opened<'a> {
+    pub settings: &'a Settings,
+    pub platform: &'a Platform,
+    pub health: Health,
+    feed: OnceCell<Feed>,
+    posts: OnceCell<Posts>,
+    control: OnceCell<Control>,
+}
+
+impl Opened<'_> {
+    pub async fn feed(&self) -> Result<Feed> {
+        self.feed.get_or_try_init(|| self.settings.open_feed(&self.health)).await.cloned()
+    }
+
+    pub async fn posts(&self) -> Result<Posts> {
+        self.posts.get_or_try_init(|| self.settings.open_posts()).await.cloned()
+    }
+
+    pub async fn control(&self) -> Result<Control> {
+        self.control.get_or_try_init(|| self.settings.open_control(&self.platform.activities)).await.cloned()
+    }
+
+    /// What `actions` need, and nothing else.
+    pub async fn tools(&self, mut actions: impl Iterator<Item = &action::Settings>) -> Result<Tools> {
+        let feed = if actions.any(action::Settings::is_feed) { Some(self.feed().await?) } else { None };
+        let publisher = self.settings.amqp.broker()?.as_ref().map(Publisher::new);
+        Ok(Tools { feed, publisher, handlers: self.platform.handlers.clone() })
+    }
+
+    /// What the sources with these names run on.
+    pub async fn ingest(&self, names: &[String]) -> Result<Ingest> {
+        let Settings { source, amqp, activities, .. } = self.settings;
+        source.check(names, &self.platform.handlers, amqp.broker()?.is_some())?;
+        Ok(Ingest {
+            tools: self.tools(names.iter().filter_map(|name| source.0.get(name)?.action.as_ref())).await?,
+            sources: source.clone(),
+            posts: self.posts().await?,
+            control: self.control().await?.store,
+            lease: activities.lease.0,
+            storage: self.settings.storage()?,
+            health: self.health.clone(),
+        })
+    }
 }

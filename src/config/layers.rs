@@ -9,12 +9,14 @@ use anyhow::{Context, Result, anyhow, bail};
 use toml::{Table, Value};
 
 use super::{Settings, redact, suggest};
+use crate::runtime::setting::variable;
 
 const DEFAULTS: &str = include_str!("../../config/platform.toml");
 const PLACES: [&str; 2] = ["platform.toml", "/etc/platform/platform.toml"];
 /// The conventional names of some settings' variables.
 const ALIASES: &[(&str, &str)] = &[
     ("CASSANDRA_URL", "PLATFORM_FEED_CASSANDRA_URL"),
+    ("MONGODB_URL", "PLATFORM_NEARBY_MONGODB_URL"),
     ("REDIS_URL", "PLATFORM_REDIS_URL"),
     ("AMQP_HOST", "PLATFORM_AMQP_URL"),
     ("EXCHANGE_NAME", "PLATFORM_AMQP_EXCHANGE"),
@@ -39,6 +41,8 @@ impl Layers {
         layers.file = file;
         let mut known = vec!["PLATFORM_CONFIG".to_owned()];
         overlay(&mut layers.table, environment(&DEFAULTS.parse()?, "PLATFORM", &mut known)?);
+        let secrets = environment(&layers.secrets_of_sources(), "PLATFORM", &mut known)?;
+        overlay(&mut layers.table, secrets);
         refuse_misspelt_variables(&known)?;
         Ok(layers)
     }
@@ -64,6 +68,25 @@ impl Layers {
         Ok(settings)
     }
 
+    /// The data folder, if one is named.
+    pub fn data_dir(&self) -> Option<&Path> {
+        self.table.get("data_dir")?.as_str().filter(|folder| !folder.is_empty()).map(Path::new)
+    }
+
+    /// The keys of the user's own sources that the environment may give, in the shape of defaults.
+    fn secrets_of_sources(&self) -> Table {
+        let secrets: Table = crate::ingest::Settings::SECRETS.into_iter().map(|key| (key.into(), "".into())).collect();
+        let sources = self
+            .table
+            .get("source")
+            .and_then(Value::as_table)
+            .into_iter()
+            .flatten()
+            .filter(|(_, source)| source.is_table());
+        let sources: Table = sources.map(|(name, _)| (name.clone(), secrets.clone().into())).collect();
+        Table::from_iter((!sources.is_empty()).then(|| ("source".into(), sources.into())))
+    }
+
     /// The table with every secret hidden.
     pub fn shown(&self) -> Table {
         redact::table(&self.table)
@@ -74,10 +97,6 @@ fn read(file: &Path) -> Result<String> {
     let mut text = String::new();
     encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(file)?).read_to_string(&mut text)?;
     Ok(text)
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn overlay(base: &mut Table, layer: Table) {
@@ -93,7 +112,7 @@ fn overlay(base: &mut Table, layer: Table) {
 fn environment(defaults: &Table, prefix: &str, known: &mut Vec<String>) -> Result<Table> {
     let mut layer = Table::new();
     for (key, default) in defaults {
-        let name = format!("{prefix}_{}", key.to_uppercase());
+        let name = format!("{prefix}_{}", key.to_uppercase().replace('-', "_"));
         let alias = ALIASES.iter().find(|(_, full)| *full == name).and_then(|(alias, _)| variable(alias));
         let value = match (default, variable(&name).or(alias)) {
             (Value::Table(defaults), _) => Some(Value::Table(environment(defaults, &name, known)?)),

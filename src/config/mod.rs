@@ -1,6 +1,8 @@
 //! Composes the settings of every module from their layers: the defaults, the user's file and the environment.
 
+pub mod backup;
 mod layers;
+mod probe;
 mod redact;
 mod suggest;
 
@@ -12,11 +14,12 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 pub use layers::Layers;
+pub use probe::Probe;
 use serde::Deserialize;
 
 use crate::{
     action::Handlers,
-    activities, amqp, control, feed, http, listen,
+    activities, amqp, control, feed, http, ingest, listen, nearby,
     runtime::{
         Environment, Health, Storage, redis,
         setting::{self, Period, Secret},
@@ -33,9 +36,11 @@ pub struct Settings {
     data_dir: Option<PathBuf>,
     #[serde(deserialize_with = "setting::optional")]
     secret: Option<Secret>,
+    #[serde(deserialize_with = "setting::optional")]
+    previous_secret: Option<Secret>,
     /// How long work in hand may take to finish at shutdown.
     pub drain: Period,
-    /// Where a role that has no API serves its health and metrics.
+    /// Where a role serves its health and metrics.
     #[serde(deserialize_with = "setting::optional")]
     pub health: Option<SocketAddr>,
     /// Logging.
@@ -44,6 +49,8 @@ pub struct Settings {
     pub http: http::Settings,
     /// The feed engine.
     pub feed: feed::Settings,
+    /// The nearby search.
+    pub nearby: nearby::Settings,
     redis: redis::Settings,
     /// RabbitMQ.
     pub amqp: amqp::Settings,
@@ -55,6 +62,9 @@ pub struct Settings {
     /// Activities by name.
     #[serde(default)]
     pub activity: BTreeMap<String, activities::Settings>,
+    /// Sources of posts by name.
+    #[serde(default)]
+    pub source: ingest::Sources,
 }
 
 impl Settings {
@@ -81,6 +91,19 @@ impl Settings {
         feed::Feed::open(&self.feed, &self.storage()?, health).await
     }
 
+    /// Opens the posts.
+    pub async fn open_posts(&self) -> Result<nearby::Posts> {
+        self.nearby.open(&self.storage()?).await
+    }
+
+    /// The broker, if there is one, and each subscriber's queues on it.
+    pub fn queues(&self) -> Result<Option<(amqp::Broker, Vec<amqp::Queues>)>> {
+        let Some(broker) = self.amqp.broker()? else { return Ok(None) };
+        let queues =
+            self.subscriber.iter().map(|(name, subscriber)| subscriber.queues(&broker, name)).collect::<Result<_>>()?;
+        Ok(Some((broker, queues)))
+    }
+
     /// Opens what starts, stops and lists activities: those in the settings, and those in `registry`.
     pub async fn open_control(&self, registry: &activities::Registry) -> Result<control::Control> {
         let store = self.activities.store(&self.storage()?).await?;
@@ -103,7 +126,7 @@ impl Settings {
     /// What signs and checks tokens.
     pub fn tokens(&self) -> Result<http::Tokens> {
         let storage = self.storage()?;
-        match (&self.secret, self.feed.home(&storage)?) {
+        let tokens = match (&self.secret, self.feed.home(&storage)?) {
             (Some(secret), _) => http::Tokens::new(secret),
             (None, feed::Home::Sqlite(_)) => http::Tokens::generated(&storage),
             (None, feed::Home::Cassandra(..)) => {
@@ -111,12 +134,25 @@ impl Settings {
                     "servers on Cassandra share no folder, so set PLATFORM_SECRET to the same 32 or more bytes on each"
                 )
             }
-        }
+        };
+        self.previous_secret.iter().try_fold(tokens?, http::Tokens::accepting)
     }
 
     /// Finds what is wrong across settings, without creating or connecting anything.
     pub fn check(&self) -> Result<()> {
         self.secret.as_ref().map(http::Tokens::new).transpose()?;
+        for kind in self.feed.publish.keys() {
+            amqp::short("the routing key of a kind in `feed.publish`", &format!("{kind}.create"))?;
+        }
+        for (name, source) in
+            self.activity.iter().filter_map(|(name, activity)| Some((name, activity.source.as_ref()?)))
+        {
+            anyhow::ensure!(
+                self.source.is_live(source),
+                "setting `activity.{name}`: there is no live source {source:?}"
+            );
+        }
+        self.nearby.home(&self.storage()?)?;
         self.feed.home(&self.storage()?).map(drop)
     }
 }

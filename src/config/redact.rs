@@ -4,7 +4,7 @@ use toml::{Table, Value};
 
 const HIDDEN: &str = "<hidden>";
 /// Keys whose values, and everything under them, are secret.
-const SECRET: [&str; 5] = ["secret", "password", "token", "headers", "send"];
+const SECRET: [&str; 6] = ["secret", "consumer_key", "password", "token", "headers", "send"];
 
 pub fn table(table: &Table) -> Table {
     table.iter().map(|(key, item)| (key.clone(), value(key, item, false))).collect()

@@ -63,7 +63,7 @@ impl Lease {
                 sent = renewed;
                 deadlines.send_replace(sent + length.mul_f32(0.85));
             }
-            tracing::error!(runner = id, "the lease could not be renewed, so this runner's activities are stopping");
+            tracing::error!(runner = id, "the lease could not be renewed, so the work under it is stopping");
             metrics::counter!("platform_activity_leases_lost_total").increment(1);
             [lapsed, stop].iter().for_each(CancellationToken::cancel);
             sleep_until(sent + length.mul_f32(0.85)).await;

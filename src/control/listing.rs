@@ -1,5 +1,6 @@
 //! What `list` shows.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -61,21 +62,24 @@ pub struct Listed {
 pub struct Listing {
     /// In the order of their names and arguments.
     pub activities: Vec<Listed>,
+    /// The activities that can be started.
+    pub declared: Vec<String>,
 }
 
-/// `declared` says whether this process's own settings have an activity, which stands in for the runners when none is up.
-pub(super) fn list(mirror: &Mirror, statuses: Vec<Row>, declared: impl Fn(&Instance) -> bool) -> Listing {
+/// `declared` is what this process's own settings have, which stands in for the runners when none is up.
+pub(super) fn list(mirror: &Mirror, statuses: Vec<Row>, declared: Vec<String>) -> Listing {
     let statuses: foldhash::HashMap<_, _> = statuses.into_iter().map(|row| (row.key, row.value)).collect();
+    let runners = mirror.peers.values().flat_map(|peer| &peer.presence.knows);
     let line = |id: &String| {
         let (instance, runner) = (Instance::from_id(id).ok()?, mirror.owner(id));
         let status: Status = statuses.get(id).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-        let known = mirror.peers.values().any(|peer| peer.presence.knows.contains(&instance.name));
+        let known = runners.clone().contains(&instance.name);
         let state = match (mirror.wanted(id), runner, status.started_at) {
             (false, None, _) => return None,
             (false, Some(_), _) => State::Stopping,
             (true, Some(_), Some(_)) => State::Running,
             (true, Some(_), None) if status.restarts > 0 => State::Restarting,
-            _ if known || (mirror.peers.is_empty() && declared(&instance)) => State::Pending,
+            _ if known || (runners.clone().next().is_none() && declared.contains(&instance.name)) => State::Pending,
             _ => State::Unknown,
         };
         let uptime = |started: Time| u64::try_from(Time::now().micros() - started.micros()).unwrap_or(0) / 1_000_000;
@@ -92,5 +96,6 @@ pub(super) fn list(mirror: &Mirror, statuses: Vec<Row>, declared: impl Fn(&Insta
             last_error: status.last_error,
         })
     };
-    Listing { activities: mirror.wishes.keys().filter_map(line).collect() }
+    let activities = mirror.wishes.keys().filter_map(line).collect();
+    Listing { activities, declared: runners.chain(&declared).sorted().dedup().cloned().collect() }
 }

@@ -1,9 +1,11 @@
-//! What roles share in order to run each activity once: wishes, leases, claims and checkpoints.
+//! What roles share in order to run each thing once: wishes, leases, claims, checkpoints and sources' counts.
 //!
 //! A wish is all that a caller writes, so starting and stopping work with no runner up.
 
 pub mod gem;
+mod hold;
 mod instance;
+mod intake;
 mod lease;
 mod listing;
 mod mirror;
@@ -12,7 +14,9 @@ pub mod store;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+pub use hold::Hold;
 pub use instance::Instance;
+pub use intake::{Account, Gap, Intake};
 pub use lease::Lease;
 pub use listing::{Listed, Listing, State, Status};
 pub use mirror::{Mirror, Presence};
@@ -80,6 +84,11 @@ impl Control {
         Self { store, catalog }
     }
 
+    /// The activities that this program declares.
+    pub fn names(&self) -> Vec<String> {
+        self.catalog.names()
+    }
+
     /// Stores the wish that `instance` runs. Starting twice is one instance.
     pub async fn start(&self, instance: &Instance) -> Result<(), Error> {
         let id = instance.id()?;
@@ -104,7 +113,7 @@ impl Control {
     pub async fn stop(&self, instance: &Instance) -> Result<bool, Error> {
         let id = instance.id()?;
         let before = self.store.read(Table::Wishes, Some(vec![id.clone()])).await?;
-        self.store.commit(None, vec![Transaction::default().put(Table::Wishes, &id, STOP)]).await?;
+        withdraw(&*self.store, &id).await?;
         Ok(before.iter().any(|wish| wish.value == RUN))
     }
 
@@ -115,7 +124,7 @@ impl Control {
         // With no runner left, nobody removes the row of the last one that died.
         mirror.peers.retain(|_, peer| Time::now().micros() - peer.version < peer.presence.lease.as_micros() as i64);
         let statuses = self.store.read(Table::Statuses, None).await?;
-        Ok(listing::list(&mirror, statuses, |instance| self.catalog.vet(instance).is_some()))
+        Ok(listing::list(&mirror, statuses, self.names()))
     }
 
     /// Stops every instance, waits until they have ended, and forgets their checkpoints. For a test's set-up.
@@ -144,4 +153,9 @@ impl Control {
         }
         Ok(())
     }
+}
+
+/// Stores the wish that the instance with this id does not run.
+pub async fn withdraw(store: &dyn Store, id: &str) -> Result<()> {
+    store.commit(None, vec![Transaction::default().put(Table::Wishes, id, STOP)]).await.map(drop)
 }

@@ -26,6 +26,8 @@ pub struct Card {
     holes: SmallVec<[(usize, Name); 1]>,
     /// An event's time. A card without one is an object, or an event that does not exist.
     time: Option<Time>,
+    /// Where an event's kind is, in `json`.
+    kind: std::ops::Range<u16>,
     /// The fingerprints of the lists that the event belongs in.
     lists: SmallVec<[u64; 3]>,
     /// The newest few sub-events of each kind, newest first.
@@ -40,16 +42,17 @@ impl Card {
             private: json.len(),
             holes: SmallVec::new(),
             time: None,
+            kind: 0..0,
             lists: SmallVec::new(),
             preview: Box::default(),
         };
         match record {
             Some(record @ Record::Event(event)) => {
-                let Draft { json, private, holes } = Draft::of(event, kinds);
+                let Draft { json, private, holes, kind } = Draft::of(event, kinds);
                 let shown = record.entries().into_iter().filter(|(list, _)| list.family != Family::Dependents);
                 let mut lists: SmallVec<_> = shown.map(|(list, _)| list.fingerprint()).collect();
                 lists.sort_unstable();
-                Self { json: json.as_str().into(), private, holes, time: event.time, lists, preview }
+                Self { json: json.as_str().into(), private, holes, time: event.time, kind, lists, preview }
             }
             Some(Record::Object(object)) => plain(object.data.json()),
             _ => plain("null"),
@@ -59,6 +62,23 @@ impl Card {
     /// Whether this is an event that exists.
     pub fn is_event(&self) -> bool {
         self.time.is_some()
+    }
+
+    /// Whether it is an event of `kind`.
+    pub fn is_of_kind(&self, kind: &str) -> bool {
+        self.json[self.kind.start.into()..self.kind.end.into()] == to_json(&kind)
+    }
+
+    /// An object's data.
+    pub fn json(&self) -> &str {
+        &self.json
+    }
+
+    /// An event's JSON with no object filled in.
+    pub fn outline(&self) -> String {
+        let (mut out, nothing) = (String::new(), Arc::new(Self::new(None, &[], Box::default())));
+        self.write(&mut out, Audience::Scoped, &mut std::iter::repeat(&nothing));
+        out + "}"
     }
 
     /// The record is the truth: an entry counts only if the event, as it is now, would have made it.
@@ -107,6 +127,7 @@ impl Card {
 
 #[derive(Default)]
 struct Draft {
+    kind: std::ops::Range<u16>,
     json: String,
     private: usize,
     holes: SmallVec<[(usize, Name); 1]>,
@@ -115,7 +136,9 @@ struct Draft {
 impl Draft {
     fn of(event: &Event, kinds: &[Part]) -> Self {
         let mut draft = Self { json: format!(r#"{{"key":{}"#, to_json(&event.key)), ..Self::default() };
+        let start = draft.json.len() + r#","kind":"#.len();
         draft.field("kind", &event.kind);
+        draft.kind = start as u16..draft.json.len() as u16;
         draft.field("time", &event.time);
         draft.field("data", &event.data);
         draft.roles("objects", &event.objects);

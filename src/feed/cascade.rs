@@ -81,7 +81,7 @@ impl Cascades {
     async fn run(&self, mut queue: Vec<Job>) -> Result<(), Error> {
         while !queue.is_empty() {
             let jobs = queue.split_off(queue.len().saturating_sub(JOBS)).into_iter().map(Arc::new).collect_vec();
-            let expire = |job: &Arc<Job>| Step { subject: job.target.clone(), verb: Verb::Expire(job.older_than) };
+            let expire = |job: &Arc<Job>| Step::new(job.target.clone(), Verb::Expire(job.older_than));
             let mut steps = jobs.iter().map(expire).collect_vec();
             let mut open = self.lists(&jobs).await?;
             while !(steps.is_empty() && open.is_empty()) {
@@ -89,8 +89,7 @@ impl Cascades {
                 let outcomes = self.writer.submit(std::mem::take(&mut steps).into(), false).await?;
                 queue.extend(outcomes.into_iter().flatten().filter_map(|outcome| outcome.job));
             }
-            let done =
-                |job: &Arc<Job>| Step { subject: Subject::Job(job.id.clone()), verb: Verb::Delete { cascade: false } };
+            let done = |job: &Arc<Job>| Step::new(Subject::Job(job.id.clone()), Verb::Delete { cascade: false });
             self.writer.submit(jobs.iter().map(done).collect(), false).await?;
         }
         Ok(())
@@ -104,6 +103,10 @@ impl Cascades {
             match &job.target {
                 Subject::Object(key) => scans.push(start(job, Family::Dependents.of(key))),
                 Subject::Event(key) => parents.push((job, Family::Subevents.of(key))),
+                Subject::Timeline(name) => {
+                    let families = [Family::Subscriptions, Family::Subscribers, Family::Own, Family::Out];
+                    scans.extend(families.map(|family| start(job, family.of(name))));
+                }
                 Subject::Subscription(..) | Subject::Job(_) => {}
             }
         }
@@ -121,8 +124,15 @@ impl Cascades {
         let (mut found, mut steps) = (found.into_iter(), Vec::new());
         open.retain_mut(|(job, scan)| {
             let entries = found.next().unwrap_or_default();
-            let events = entries.iter().map(|entry| Subject::Event(entry.position.key.clone()));
-            steps.extend(events.map(|subject| Step { subject, verb: Verb::Detach(job.clone()) }));
+            let subjects = entries.iter().map(|entry| {
+                match (scan.list.family, scan.list.name.clone(), entry.position.key.clone()) {
+                    (Family::Subscriptions, timeline, source) | (Family::Subscribers, source, timeline) => {
+                        Subject::Subscription(timeline, source)
+                    }
+                    (.., key) => Subject::Event(key),
+                }
+            });
+            steps.extend(subjects.map(|subject| Step::new(subject, Verb::Detach(job.clone()))));
             scan.before = entries.last().map(|entry| entry.position.clone());
             entries.len() == limit
         });

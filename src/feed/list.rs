@@ -1,11 +1,11 @@
 //! The one kind of index that a store keeps: named lists of entries, newest first.
 
-use std::{fmt, hash::BuildHasher, str::FromStr, sync::LazyLock};
+use std::{hash::BuildHasher, sync::LazyLock};
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Invalid, Key, Time};
+pub use crate::model::Position;
+use crate::model::{Key, Time};
 
 /// What a list holds. The numbers are part of the stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum Family {
     Subscribers = 7,
     /// The cascades that are not finished.
     Jobs = 8,
+    /// The subscriptions to a source that have a backlink, in one part for each.
+    Backlinks = 9,
 }
 
 impl Family {
@@ -85,38 +87,6 @@ impl List {
     pub(super) fn fingerprint(&self) -> u64 {
         static HASHER: LazyLock<std::hash::RandomState> = LazyLock::new(Default::default);
         HASHER.hash_one(self)
-    }
-}
-
-/// A place in a list: ordered by time and then key. As text it is the cursor of a page.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Position {
-    /// The entry's time.
-    pub time: Time,
-    /// The entry's key.
-    pub key: Key,
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bytes = [&self.time.micros().to_be_bytes(), self.key.as_bytes()].concat();
-        formatter.write_str(&BASE64_URL_SAFE_NO_PAD.encode(bytes))
-    }
-}
-
-impl FromStr for Position {
-    type Err = Invalid;
-
-    fn from_str(cursor: &str) -> Result<Self, Invalid> {
-        let decode = || {
-            let bytes = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?;
-            let (time, key) = bytes.split_first_chunk()?;
-            Some(Self {
-                time: Time::from_micros(i64::from_be_bytes(*time)),
-                key: str::from_utf8(key).ok()?.parse().ok()?,
-            })
-        };
-        decode().ok_or_else(|| Invalid("the cursor is not the `next` of an earlier page".into()))
     }
 }
 

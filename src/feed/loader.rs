@@ -11,7 +11,7 @@ use super::{
     card::Card,
     list::{Family, List, Position, Scan},
     merge::{Gap, Lane, Route, Run, merge},
-    record::{Stored, Subject},
+    record::{Record, Stored, Subject},
     store::{Part, Store},
 };
 use crate::model::{Key, Time};
@@ -21,6 +21,7 @@ const ENTRIES_PER_ROUND: usize = 2048;
 /// The most that one of those lanes takes.
 const LONGEST_FIRST_RUN: usize = 64;
 
+#[derive(Clone)]
 pub struct Loader {
     pub store: Arc<dyn Store>,
     pub cache: Arc<Cache>,
@@ -29,6 +30,12 @@ pub struct Loader {
 }
 
 impl Loader {
+    /// Records, straight from the store.
+    pub async fn records(&self, subjects: Vec<Subject>) -> Result<Vec<Option<Record>>> {
+        let stored = if subjects.is_empty() { Vec::new() } else { self.store.records(subjects).await? };
+        Ok(stored.into_iter().map(|stored| stored.map(|stored| Arc::unwrap_or_clone(stored.record))).collect())
+    }
+
     /// A timeline's own list, and those that it subscribes to.
     pub async fn follows(&self, timeline: &Key) -> Result<Vec<Lane>> {
         metrics::counter!("platform_feed_cache_misses_total", "of" => "follows").increment(1);

@@ -7,9 +7,13 @@
 mod cache;
 mod card;
 mod cascade;
+mod groups;
 mod list;
+mod live;
 mod loader;
+mod marks;
 mod merge;
+mod outbox;
 mod page;
 mod reach;
 mod read;
@@ -19,20 +23,26 @@ mod settings;
 pub mod store;
 mod transfer;
 mod upkeep;
+mod walk;
 mod write;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
 
 pub use card::Audience;
+pub use groups::{Grouping, Groups};
+pub use live::{Live, Message, Update};
+pub use marks::Marks;
+pub use outbox::{Bulletin, Bulletins, Published};
 pub use page::{Page, Paging};
 pub use reach::Timelines;
 pub use read::Subscriptions;
-pub use record::Record;
+pub use record::{Origin, Record};
 pub use rules::{Effect, Outcome};
 pub use settings::{Home, Settings, Tuning};
 use tokio::task::JoinSet;
 pub use transfer::Imported;
+pub use walk::Filter;
 pub use write::Applied;
 
 use crate::{
@@ -54,6 +64,11 @@ pub enum Error {
     /// Nothing was written, because other processes kept writing the same keys.
     #[error("another process is still writing the same key")]
     Contended,
+    /// Nothing was written, because too many changes are waiting to be published.
+    #[error(
+        "too many changes are waiting for RabbitMQ, so writes of the kind {0} are refused until `platform listen` catches up"
+    )]
+    Backlogged(crate::model::Key),
     /// The store did not answer. A write may or may not have happened, and is safe to repeat if it has a key.
     #[error("the feed store is unavailable: {0}")]
     Unavailable(Arc<str>),
@@ -74,6 +89,8 @@ struct Engine {
     writer: writer::Writer,
     cascades: cascade::Cascades,
     cascade_wait: Duration,
+    hub: Arc<live::Hub>,
+    outbox: Arc<outbox::Outbox>,
     /// Dropping it ends the loops.
     _upkeep: JoinSet<()>,
 }
@@ -87,20 +104,31 @@ impl Feed {
     /// Runs the engine on `store`.
     pub async fn on(store: Arc<dyn store::Store>, tuning: &Tuning, health: &Health) -> Self {
         let cache = Arc::new(cache::Cache::new(tuning.cache_bytes));
-        let writer = writer::Writer::start(store.clone(), cache.clone());
+        let loader = loader::Loader { store: store.clone(), cache: cache.clone(), preview: tuning.subevents };
+        let hub = live::Hub::new(loader.clone(), Arc::default());
+        let writer = writer::Writer::start(store.clone(), cache, hub.written.clone());
         let cascades = cascade::Cascades::new(store.clone(), writer.clone());
-        let check = health.check("feed journal");
-        let mut follower = upkeep::Follower { store: store.clone(), cache: cache.clone(), bookmark: None, check };
-        follower.catch_up().await;
+        let (published, max_backlog) = (tuning.published.clone(), tuning.max_backlog);
+        let outbox = Arc::new(outbox::Outbox { published, max_backlog, full: false.into() });
+        let (tails, for_hub) = tokio::sync::mpsc::channel(live::BACKLOG);
+        let follower = upkeep::Follower::start(loader.clone(), hub.clone(), tails, health.check("feed journal")).await;
         let check = health.check("feed store");
-        check.pass();
+        check.report(outbox.watch(&*store).await);
 
         let mut upkeep = JoinSet::new();
         upkeep.spawn(follower.run());
-        upkeep.spawn(upkeep::maintain(store.clone(), cache.clone(), check));
+        upkeep.spawn(hub.clone().run(for_hub));
+        upkeep.spawn(upkeep::maintain(loader.clone(), hub.clone(), outbox.clone(), check));
         upkeep.spawn(upkeep::resume_cascades(cascades.clone()));
-        let loader = loader::Loader { store, cache, preview: tuning.subevents };
-        Self(Arc::new(Engine { loader, writer, cascades, cascade_wait: tuning.cascade_wait, _upkeep: upkeep }))
+        Self(Arc::new(Engine {
+            loader,
+            writer,
+            cascades,
+            cascade_wait: tuning.cascade_wait,
+            hub,
+            outbox,
+            _upkeep: upkeep,
+        }))
     }
 
     /// The bytes that the cache holds.

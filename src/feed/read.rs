@@ -1,17 +1,15 @@
 //! The verbs that read a feed.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 
 use super::{
     Error, Feed, Page, Paging, Timelines,
     list::{Entry, Family, Scan},
-    page::{self, Source},
-    reach,
+    page, reach,
     record::{Record, Subject},
+    walk::Source,
 };
-use crate::model::{Key, Object, Subscription};
+use crate::model::{Key, Object, Position, Subscription};
 
 /// A page of subscriptions, newest first.
 #[derive(Debug, Clone, PartialEq, Serialize, utoipa::ToSchema)]
@@ -40,7 +38,7 @@ impl Feed {
 
     /// The JSON of one event, as a page would show it.
     pub async fn event(&self, key: &Key) -> Result<Option<String>, Error> {
-        Ok(page::event(&self.0.loader, key).await?)
+        Ok(page::event(&self.0.loader, key, super::Audience::Trusted).await?)
     }
 
     /// One object.
@@ -70,9 +68,30 @@ impl Feed {
         reach::reaches(&*self.0.loader.store, event, timelines).await
     }
 
+    /// The record of each subject, as it was written.
+    pub async fn records(&self, subjects: Vec<Subject>) -> Result<Vec<Option<Record>>, Error> {
+        Ok(self.0.loader.records(subjects).await?)
+    }
+
+    /// Where the newest `limit` events are that depend on `object` and are older than `before`.
+    pub async fn dependents(
+        &self,
+        object: &Key,
+        before: Option<Position>,
+        limit: usize,
+    ) -> Result<Vec<Position>, Error> {
+        let found = self.0.loader.store.scan(vec![Scan { list: Family::Dependents.of(object), before, limit }]).await?;
+        Ok(found.into_iter().flatten().map(|entry| entry.position).collect())
+    }
+
+    /// Whether some subscription to `source` has this backlink.
+    pub async fn has_backlink(&self, source: &Key, backlink: &Key) -> Result<bool, Error> {
+        let scan = Scan { list: Family::Backlinks.of(source).part(Some(backlink.clone())), before: None, limit: 1 };
+        Ok(self.0.loader.store.scan(vec![scan]).await?.iter().any(|entries| !entries.is_empty()))
+    }
+
     async fn record(&self, subject: Subject) -> Result<Option<Record>, Error> {
-        let stored = self.0.loader.store.records(vec![subject]).await?.pop().flatten();
-        Ok(stored.map(|stored| Arc::unwrap_or_clone(stored.record)))
+        Ok(self.records(vec![subject]).await?.pop().flatten())
     }
 
     async fn links(&self, family: Family, name: &Key, paging: Paging) -> Result<Subscriptions, Error> {

@@ -6,7 +6,7 @@ use itertools::{EitherOrBoth, Itertools};
 use serde::{Deserialize, Serialize};
 
 use super::list::{Entry, Family, List, Position};
-use crate::model::{Event, Key, Object, Subscription, Time};
+use crate::model::{Event, Key, Mark, Object, Subscription, Time};
 
 /// The thing that a record is about.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub enum Subject {
     Subscription(Key, Key),
     /// A cascade.
     Job(Key),
+    /// A timeline, whose record is its marks.
+    Timeline(Key),
 }
 
 impl Subject {
@@ -29,6 +31,7 @@ impl Subject {
             Self::Event(key) => [b"e", key.as_bytes()].concat(),
             Self::Object(key) => [b"o", key.as_bytes()].concat(),
             Self::Subscription(timeline, source) => [b"s", timeline.as_bytes(), b"\xFF", source.as_bytes()].concat(),
+            Self::Timeline(key) => [b"t", key.as_bytes()].concat(),
             Self::Job(key) => [b"j", key.as_bytes()].concat(),
         }
     }
@@ -47,6 +50,8 @@ pub enum Record {
     Subscription(Subscription),
     /// A cascade that is not finished.
     Job(Job),
+    /// A timeline's marks.
+    Mark(Mark),
 }
 
 impl Record {
@@ -55,7 +60,27 @@ impl Record {
         match self {
             Self::Event(event) => event.time,
             Self::Subscription(subscription) => subscription.time,
-            Self::Object(_) | Self::Job(_) => None,
+            Self::Object(_) | Self::Job(_) | Self::Mark(_) => None,
+        }
+    }
+
+    /// The kind of an event or an object.
+    pub fn kind(&self) -> Option<&Key> {
+        match self {
+            Self::Event(event) => Some(&event.kind),
+            Self::Object(object) => object.kind.as_ref(),
+            Self::Subscription(_) | Self::Job(_) | Self::Mark(_) => None,
+        }
+    }
+
+    /// What it is about.
+    pub fn subject(&self) -> Subject {
+        match self {
+            Self::Event(event) => Subject::Event(event.key.clone().expect("a record has its key")),
+            Self::Object(object) => Subject::Object(object.key.clone()),
+            Self::Subscription(link) => Subject::Subscription(link.timeline.clone(), link.source.clone()),
+            Self::Job(job) => Subject::Job(job.id.clone()),
+            Self::Mark(mark) => Subject::Timeline(mark.timeline.clone()),
         }
     }
 
@@ -66,12 +91,19 @@ impl Record {
             since,
         };
         match self {
-            Self::Object(_) => Vec::new(),
+            Self::Object(_) | Self::Mark(_) => Vec::new(),
             Self::Job(job) => vec![(Family::Jobs.only(), entry(&job.id, Some(job.older_than), None))],
-            Self::Subscription(Subscription { timeline, source, since, time, .. }) => vec![
+            Self::Subscription(Subscription { timeline, source, since, time, backlink, .. }) => [
                 (Family::Subscriptions.of(timeline), entry(source, *time, *since)),
                 (Family::Subscribers.of(source), entry(timeline, *time, *since)),
-            ],
+            ]
+            .into_iter()
+            .chain(
+                backlink
+                    .iter()
+                    .map(|_| (Family::Backlinks.of(source).part(backlink.clone()), entry(timeline, *time, None))),
+            )
+            .collect(),
             Self::Event(event) => {
                 let entry = entry(event.key.as_ref().expect("a record has its key"), event.time, None);
                 let subevents = |parent| Family::Subevents.of(parent).part(Some(event.kind.clone()));
@@ -89,12 +121,12 @@ impl Record {
     }
 }
 
-/// The durable intent to delete what depends on a deleted event or object.
+/// The durable intent to delete what depends on a deleted event, object or timeline.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     /// Its own key.
     pub id: Key,
-    /// The event or object.
+    /// The event, object or timeline.
     pub target: Subject,
     /// Whatever was written after this is left alone.
     pub older_than: Time,
@@ -140,11 +172,19 @@ impl Change {
     }
 
     /// What other processes are told. A record that was written again as it was tells them nothing.
-    pub(super) fn notice(&self) -> Option<Notice> {
+    pub(super) fn notice(&self, clock: Time, origin: Origin) -> Option<Notice> {
         let (before, after) = (self.before.as_ref(), self.after.as_ref());
         (before.map(|stored| &stored.record) != after.map(|stored| &stored.record)).then(|| Notice {
             subject: self.subject.clone(),
             lists: self.removed.iter().chain(&self.added).map(|(list, _)| list.clone()).collect(),
+            was: before.map(|stored| Outline { kind: stored.record.kind().cloned(), time: stored.record.time() }),
+            kind: after.and_then(|stored| stored.record.kind().cloned()),
+            version: after
+                .map(|stored| stored.written)
+                .filter(|written| Some(*written) > before.map(|stored| stored.written))
+                .unwrap_or(clock)
+                .micros(),
+            origin,
         })
     }
 }
@@ -156,4 +196,39 @@ pub struct Notice {
     pub subject: Subject,
     /// The lists that gained or lost an entry.
     pub lists: Vec<List>,
+    /// What it was, unless it is new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub was: Option<Outline>,
+    /// The kind that it has now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Key>,
+    /// When it changed, by the store's clock.
+    pub version: i64,
+    /// What caused the change.
+    #[serde(default, skip_serializing_if = "Origin::is_plain")]
+    pub origin: Origin,
+}
+
+/// What live streams and the relay need to know of a record that has been replaced or deleted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    /// Its kind.
+    pub kind: Option<Key>,
+    /// Its time.
+    pub time: Option<Time>,
+}
+
+/// Where a write came from.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// One of the relay's own messages caused it, so it is not relayed.
+    pub relayed: bool,
+    /// The `traceparent` of what caused it.
+    pub trace: Option<Arc<str>>,
+}
+
+impl Origin {
+    pub(super) fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
 }

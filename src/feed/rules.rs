@@ -9,15 +9,16 @@ use itertools::Itertools;
 
 use super::{
     list::{Family, List},
-    record::{Change, Job, Notice, Record, Stored, Subject},
+    record::{Change, Job, Notice, Origin, Record, Stored, Subject},
 };
-use crate::model::{Delete, Event, Invalid, Key, Operation, Subscription, Time, limits::SUBSCRIPTIONS};
+use crate::model::{Delete, Event, Invalid, Key, Mark, Operation, Subscription, Time, limits::SUBSCRIPTIONS};
 
 /// One thing to do to one subject.
 #[derive(Debug)]
 pub(super) struct Step {
     pub subject: Subject,
     pub verb: Verb,
+    pub origin: Origin,
 }
 
 #[derive(Debug)]
@@ -28,29 +29,33 @@ pub(super) enum Verb {
     },
     /// Deletes a job's own target, in case a crash came between storing the job and deleting it.
     Expire(Time),
-    /// Takes a job's target away from an event, which goes too unless it has another parent.
+    /// Takes a job's target away from an event or subscription, which goes too unless it has another place.
     Detach(Arc<Job>),
 }
 
-impl From<Operation> for Step {
-    fn from(operation: Operation) -> Self {
-        let put = |record| Verb::Put(Arc::new(record));
+impl Step {
+    pub fn new(subject: Subject, verb: Verb) -> Self {
+        Self { subject, verb, origin: Origin::default() }
+    }
+
+    pub fn of(operation: Operation, origin: Origin) -> Self {
+        let put = |record: Record| (record.subject(), Verb::Put(Arc::new(record)));
         let (subject, verb) = match operation {
             Operation::Event(mut event) => {
-                (Subject::Event(event.key.get_or_insert_with(Key::generate).clone()), put(Record::Event(event)))
+                event.key.get_or_insert_with(Key::generate);
+                put(Record::Event(event))
             }
-            Operation::Object(object) => (Subject::Object(object.key.clone()), put(Record::Object(object))),
-            Operation::Subscribe(wanted) => (
-                Subject::Subscription(wanted.timeline.clone(), wanted.source.clone()),
-                put(Record::Subscription(wanted)),
-            ),
+            Operation::Object(object) => put(Record::Object(object)),
+            Operation::Subscribe(wanted) => put(Record::Subscription(wanted)),
+            Operation::Mark(mark) => put(Record::Mark(mark)),
             Operation::Unsubscribe(ended) => {
                 (Subject::Subscription(ended.timeline, ended.source), Verb::Delete { cascade: false })
             }
             Operation::DeleteEvent(Delete { key, cascade }) => (Subject::Event(key), Verb::Delete { cascade }),
             Operation::DeleteObject(Delete { key, cascade }) => (Subject::Object(key), Verb::Delete { cascade }),
+            Operation::EraseTimeline(erased) => (Subject::Timeline(erased.timeline), Verb::Delete { cascade: true }),
         };
-        Self { subject, verb }
+        Self { subject, verb, origin }
     }
 }
 
@@ -140,7 +145,22 @@ impl Batch {
             (before != after).then(|| Change::new(subject.clone(), before, after))
         });
         let changes: Vec<Change> = jobs.chain(changed).collect();
-        Decision { notices: changes.iter().filter_map(Change::notice).collect(), changes, outcomes }
+        let origins = self.origins();
+        let notice =
+            |change: &Change| change.notice(ledger.clock, origins.get(&change.subject).cloned().unwrap_or_default());
+        Decision { notices: changes.iter().filter_map(notice).collect(), changes, outcomes }
+    }
+
+    /// A subject has its latest trace, and counts as relayed only if every step on it does.
+    fn origins(&self) -> HashMap<&Subject, Origin> {
+        let (steps, mut origins) = (self.requests.iter().flat_map(|request| request.steps.iter()), HashMap::default());
+        if !steps.clone().all(|step| step.origin.is_plain()) {
+            for Step { subject, origin, .. } in steps {
+                let relayed = origin.relayed && origins.get(subject).is_none_or(|earlier: &Origin| earlier.relayed);
+                origins.insert(subject, Origin { relayed, ..origin.clone() });
+            }
+        }
+        origins
     }
 }
 
@@ -187,7 +207,7 @@ impl<'a> Ledger<'a> {
             (Verb::Expire(older_than), Some(stored)) if stored.written < *older_than => (None, None),
             (Verb::Detach(job), Some(stored)) if stored.written < job.older_than => match detach(stored, &job.target) {
                 Some(kept) => (Some(kept), None),
-                None => (None, Some(job.older_than)),
+                None => (None, matches!(step.subject, Subject::Event(_)).then_some(job.older_than)),
             },
             (Verb::Expire(_) | Verb::Detach(_), _) => unchanged(),
         })
@@ -210,7 +230,15 @@ impl<'a> Ledger<'a> {
                     ..wanted.clone()
                 });
                 match before {
-                    Some(stored) if from_now || *stored.record == record => return Ok(stored.clone()),
+                    Some(Stored { record: kept, .. }) if from_now => match &**kept {
+                        Record::Subscription(link) if wanted.backlink.is_some() => {
+                            Arc::new(Record::Subscription(Subscription {
+                                backlink: wanted.backlink.clone(),
+                                ..link.clone()
+                            }))
+                        }
+                        _ => kept.clone(),
+                    },
                     None if self.lengths[&Family::Subscriptions.of(&wanted.timeline)] >= SUBSCRIPTIONS => {
                         let timeline = &wanted.timeline;
                         return Err(Invalid(format!(
@@ -219,6 +247,13 @@ impl<'a> Ledger<'a> {
                     }
                     _ => Arc::new(record),
                 }
+            }
+            Record::Mark(wanted) => {
+                let old =
+                    before.and_then(|stored| if let Record::Mark(old) = &*stored.record { Some(old) } else { None });
+                let read = old.and_then(|old| old.read.clone()).max(wanted.read.clone());
+                let seen = old.and_then(|old| old.seen.clone()).max(wanted.seen.clone()).max(read.clone());
+                Arc::new(Record::Mark(Mark { timeline: wanted.timeline.clone(), seen, read }))
             }
             _ => record.clone(),
         };
@@ -253,13 +288,28 @@ impl<'a> Ledger<'a> {
 
 /// What is left of an event without `target`. It keeps `written`, so that a cascade from another parent still applies.
 fn detach(stored: &Stored, target: &Subject) -> Option<Stored> {
+    let kept = |event| Stored { record: Arc::new(Record::Event(Box::new(event))), written: stored.written };
     match (&*stored.record, target) {
         (Record::Event(event), Subject::Object(key)) if event.objects.objects().contains(key) => None,
         (Record::Event(event), Subject::Event(key)) if event.parents.contains(key) => {
-            let event = Event { parents: event.parents.without(key), ..Event::clone(event) };
-            let written = stored.written;
-            (!event.parents.is_empty()).then(|| Stored { record: Arc::new(Record::Event(Box::new(event))), written })
+            Some(Event { parents: event.parents.without(key), ..Event::clone(event) })
+                .filter(|event| !event.parents.is_empty())
+                .map(kept)
         }
+        (Record::Event(event), Subject::Timeline(name))
+            if event.timelines.contains(name) || event.subscribers.contains(name) =>
+        {
+            let event = Event {
+                timelines: event.timelines.without(name),
+                subscribers: event.subscribers.without(name),
+                ..Event::clone(event)
+            };
+            [&event.timelines, &event.subscribers, &event.parents]
+                .iter()
+                .any(|places| !places.is_empty())
+                .then(|| kept(event))
+        }
+        (Record::Subscription(_), Subject::Timeline(_)) => None,
         _ => Some(stored.clone()),
     }
 }

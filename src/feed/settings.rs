@@ -19,11 +19,15 @@ pub struct Settings {
     cache_mb: u32,
     subevents: u8,
     cascade_wait: Period,
+    max_backlog: u64,
+    /// The kinds whose changes go to RabbitMQ.
+    #[serde(default)]
+    pub publish: super::Published,
     cassandra: cassandra::Settings,
 }
 
 /// How the engine runs, whatever its store.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Tuning {
     /// The cache's budget.
     pub cache_bytes: usize,
@@ -31,6 +35,10 @@ pub struct Tuning {
     pub subevents: usize,
     /// How long a delete waits for its cascade.
     pub cascade_wait: Duration,
+    /// The kinds whose changes go to RabbitMQ.
+    pub published: super::Published,
+    /// Commits that may wait for that, before writes of those kinds are refused.
+    pub max_backlog: u64,
 }
 
 impl Settings {
@@ -40,6 +48,8 @@ impl Settings {
             cache_bytes: (self.cache_mb as usize) << 20,
             subevents: self.subevents.into(),
             cascade_wait: self.cascade_wait.0,
+            published: self.publish.clone(),
+            max_backlog: self.max_backlog,
         }
     }
 

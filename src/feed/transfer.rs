@@ -41,7 +41,7 @@ impl Feed {
         while let Some(batch) = batches.recv().await {
             let (mut lines, mut operations) = (Vec::new(), Vec::new());
             for (number, parsed) in batch {
-                lines.push((number, parsed.map(|operation| operations.push(operation))));
+                lines.push((number, parsed.map(|operation| operations.push((operation, super::Origin::default())))));
             }
             let mut outcomes = self.apply_each(operations).await?.into_iter();
             for (number, parsed) in lines {

@@ -6,66 +6,102 @@ use std::{
 };
 
 use anyhow::Result;
-use tokio::time::sleep;
+use tokio::{sync::mpsc, time::sleep};
 
 use super::{
-    cache::Cache,
     cascade::Cascades,
-    store::{Bookmark, Store},
+    live::Hub,
+    loader::Loader,
+    outbox::Outbox,
+    store::{Bookmark, Tail},
 };
 use crate::runtime::Check;
 
 /// Several reads of the journal fit in the time for which one keeps the cache fresh.
 const POLL: Duration = Duration::from_millis(20);
 const SECOND: Duration = Duration::from_secs(1);
+/// Longer than any store takes to give up.
+const TURN: Duration = Duration::from_secs(300);
 
-/// Keeps a cache right by reading the journal.
+/// The one reader of the journal for a process's cache and its live streams.
 pub struct Follower {
-    pub store: Arc<dyn Store>,
-    pub cache: Arc<Cache>,
-    pub bookmark: Option<Bookmark>,
-    pub check: Check,
+    loader: Loader,
+    hub: Arc<Hub>,
+    tails: mpsc::Sender<(Option<Bookmark>, Tail)>,
+    bookmark: Option<Bookmark>,
+    /// The hub had no room for the last read.
+    owed: bool,
+    check: Check,
 }
 
 impl Follower {
+    pub async fn start(
+        loader: Loader,
+        hub: Arc<Hub>,
+        tails: mpsc::Sender<(Option<Bookmark>, Tail)>,
+        check: Check,
+    ) -> Self {
+        let mut follower = Self { loader, hub, tails, bookmark: None, owed: false, check };
+        follower.catch_up().await;
+        follower
+    }
+
     pub async fn run(mut self) {
         loop {
             let pause = if self.catch_up().await { POLL } else { 10 * POLL };
-            sleep(pause).await;
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = self.hub.written.notified(), if self.hub.is_watched() => {}
+            }
         }
     }
 
     /// Reads to the end of the journal, and says whether it got there.
-    pub async fn catch_up(&mut self) -> bool {
-        let read = self.read().await;
-        self.check.report(read).is_some()
-    }
-
-    async fn read(&mut self) -> Result<()> {
+    async fn catch_up(&mut self) -> bool {
+        let check = self.check.clone();
         loop {
-            let began = Instant::now();
-            let tail = self.store.journal(self.bookmark).await?;
-            match (tail.notices, self.bookmark.replace(tail.bookmark)) {
-                (Some(notices), _) => self.cache.forget(&notices),
-                (None, None) => self.cache.clear(Duration::ZERO),
-                (None, Some(_)) => {
-                    tracing::warn!("the journal has a gap, so the cache is dropped");
-                    metrics::counter!("platform_feed_journal_gaps_total").increment(1);
-                    self.cache.clear(self.store.write_deadline());
-                }
-            }
-            if tail.at_end {
-                self.cache.caught_up(began);
-                return Ok(());
+            match check.report(check.within(TURN, self.read()).await) {
+                Some(false) => {}
+                read => return read.is_some(),
             }
         }
     }
+
+    async fn read(&mut self) -> Result<bool> {
+        let (began, Loader { store, cache, .. }) = (Instant::now(), &self.loader);
+        let tail = store.journal(self.bookmark).await?;
+        let (from, at_end) = (self.bookmark.replace(tail.bookmark), tail.at_end);
+        match (&tail.notices, from) {
+            (Some(notices), _) => cache.forget(notices),
+            (None, None) => {
+                cache.clear(Duration::ZERO);
+                self.hub.start_at(self.bookmark);
+            }
+            (None, Some(_)) => {
+                tracing::warn!("the journal has a gap, so the cache is dropped");
+                metrics::counter!("platform_feed_journal_gaps_total").increment(1);
+                cache.clear(store.write_deadline());
+            }
+        }
+        if at_end {
+            cache.caught_up(began);
+        }
+        if from.is_some() && (from != self.bookmark || self.owed) {
+            self.owed = self.tails.try_send((from, tail)).is_err();
+        }
+        Ok(at_end)
+    }
 }
 
-pub async fn maintain(store: Arc<dyn Store>, cache: Arc<Cache>, check: Check) {
+pub async fn maintain(Loader { store, cache, .. }: Loader, hub: Arc<Hub>, outbox: Arc<Outbox>, check: Check) {
     loop {
         sleep(SECOND).await;
-        check.report(store.maintain().await);
+        let turn = async {
+            outbox.watch(&*store).await?;
+            store.maintain().await
+        };
+        check.report(check.within(TURN, turn).await);
+        hub.sweep();
         metrics::gauge!("platform_feed_cache_bytes").set(cache.weight() as f64);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Error, Feed, Outcome,
-    record::{Job, Record},
+    record::{Job, Origin, Record},
     rules::{Outcomes, Step},
 };
 use crate::model::{Delete, Event, Invalid, Key, Object, Operation, Subscription, Unsubscribe};
@@ -19,7 +19,10 @@ pub struct Applied {
 impl Feed {
     /// Applies `operations` in order, or none of them if one is refused.
     pub async fn apply(&self, operations: Vec<Operation>) -> Result<Applied, Error> {
-        let (outcomes, jobs) = self.submit(operations, true).await?;
+        let origin = Origin { relayed: false, trace: crate::runtime::trace::current() };
+        let (outcomes, jobs) = self
+            .submit(operations.into_iter().map(|operation| Step::of(operation, origin.clone())).collect(), true)
+            .await?;
         let numbered = outcomes.into_iter().enumerate();
         let outcomes = numbered.map(|(index, outcome)| outcome.map_err(|cause| Error::Refused { index, cause }));
         let outcomes = outcomes.collect::<Result<_, _>>()?;
@@ -29,16 +32,22 @@ impl Feed {
     }
 
     /// Applies `operations` in order, skipping any that is refused, and waits for their cascades.
-    pub async fn apply_each(&self, operations: Vec<Operation>) -> Result<Vec<Result<Outcome, Invalid>>, Error> {
-        let (outcomes, jobs) = self.submit(operations, false).await?;
+    pub async fn apply_each(
+        &self,
+        operations: Vec<(Operation, Origin)>,
+    ) -> Result<Vec<Result<Outcome, Invalid>>, Error> {
+        let (outcomes, jobs) = self
+            .submit(operations.into_iter().map(|(operation, origin)| Step::of(operation, origin)).collect(), false)
+            .await?;
         if !jobs.is_empty() {
             self.0.cascades.start(jobs).await.map_err(anyhow::Error::from)??;
         }
         Ok(outcomes)
     }
 
-    async fn submit(&self, operations: Vec<Operation>, whole: bool) -> Result<(Outcomes, Vec<Job>), Error> {
-        let mut outcomes = self.0.writer.submit(operations.into_iter().map(Step::from).collect(), whole).await?;
+    async fn submit(&self, steps: std::sync::Arc<[Step]>, whole: bool) -> Result<(Outcomes, Vec<Job>), Error> {
+        self.0.outbox.admit(&*self.0.loader.store, &steps).await?;
+        let mut outcomes = self.0.writer.submit(steps, whole).await?;
         let jobs = outcomes.iter_mut().flatten().filter_map(|outcome| outcome.job.take()).collect();
         Ok((outcomes, jobs))
     }

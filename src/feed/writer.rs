@@ -6,7 +6,7 @@ use std::{
 };
 
 use foldhash::HashSet;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::{
     Error,
@@ -33,7 +33,8 @@ struct Waiting {
 }
 
 impl Writer {
-    pub fn start(store: Arc<dyn Store>, cache: Arc<Cache>) -> Self {
+    /// `written` is told of each commit.
+    pub fn start(store: Arc<dyn Store>, cache: Arc<Cache>, written: Arc<Notify>) -> Self {
         let (queue, mut waiting) = mpsc::channel::<Waiting>(QUEUE);
         let patience = 2 * store.write_deadline();
         tokio::spawn(async move {
@@ -48,6 +49,7 @@ impl Writer {
                 }
                 while !group.is_empty() {
                     group = commit(&*store, &cache, group).await;
+                    written.notify_one();
                 }
             }
         });

@@ -17,8 +17,8 @@ use super::{
     problem::{Code, Problem},
 };
 use crate::{
-    feed::Paging,
-    model::{self, limits::BODY_BYTES},
+    feed::{Filter, Paging},
+    model::{self, Key, Position, limits::BODY_BYTES},
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -66,6 +66,34 @@ pub struct PageQuery {
 impl PageQuery {
     pub fn paging(&self) -> Result<Paging, Problem> {
         Ok(Paging::new(self.limit, self.cursor.as_deref())?)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct EventsQuery {
+    /// How many events, at most.
+    #[param(minimum = 1, maximum = 1000, default = 20)]
+    limit: Option<usize>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+    /// Only events of this kind. A page may then be short, or empty, before the end.
+    pub kind: Option<Key>,
+    /// Only events that are newer than this `newest` of an earlier page.
+    since: Option<Position>,
+    /// On a timeline: also give its marks, and count the unseen and unread events.
+    #[serde(default)]
+    pub marks: bool,
+    /// On sub-events, with a scoped token: the timeline on which the parent was seen. A token that names timelines by a
+    /// prefix needs it when the parent's source has over 10,000 subscribers.
+    pub timeline: Option<Key>,
+}
+
+impl EventsQuery {
+    pub fn paging(&self) -> Result<Paging, Problem> {
+        Ok(Paging::new(self.limit, self.cursor.as_deref())?
+            .only(Filter { kind: self.kind.clone(), since: self.since.clone() }))
     }
 }
 

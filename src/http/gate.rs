@@ -1,44 +1,91 @@
-//! What every API request passes first: its token is checked, it is admitted or shed, and it is timed.
+//! What every API request passes first: its token is checked, it is admitted or shed, and it is timed and traced.
 
 use std::time::Instant;
 
 use axum::{
     extract::{MatchedPath, Request, State},
-    http::Method,
+    http::{HeaderValue, Method, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use tokio::sync::SemaphorePermit;
 
 use super::{
-    Shared,
+    App, Shared,
     problem::{Code, Problem},
+    session, token,
 };
+use crate::runtime::trace::{self, Span};
 
+const LIVE: &str = "/v1/timelines/{name}/live";
+const MARKS: &str = "/v1/timelines/{name}/marks";
 /// The only routes that a scoped token may try. Their handlers check what it names.
-const SCOPED: [&str; 2] = ["/v1/timelines/{name}", "/v1/events/{key}/subevents"];
+const SCOPED: [&str; 5] =
+    ["/v1/timelines/{name}", "/v1/events/{key}/subevents", "/v1/timelines/{name}/groups", LIVE, MARKS];
+/// The routes that `public_nearby` opens.
+const NEARBY: [&str; 2] = ["/v1/nearby", "/v1/nearby/overview"];
 
 pub async fn gate(State(app): State<Shared>, route: MatchedPath, mut request: Request, next: Next) -> Response {
-    let (started, reads) = (Instant::now(), matches!(*request.method(), Method::GET | Method::HEAD));
-    let response = match admit(&app, route.as_str(), reads, &mut request) {
-        Ok(_place) => next.run(request).await,
-        Err(problem) => problem.into_response(),
+    let (started, route) = (Instant::now(), route.as_str());
+    let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+    let origin = request.headers().get(header::ORIGIN).filter(|origin| app.welcomes(origin, route)).cloned();
+    let parent = request.headers().get(trace::HEADER).and_then(|parent| parent.to_str().ok());
+    let span = Span::start("request", trace::Kind::Server, parent, ("http.route", route));
+    let mut response = if origin.is_some() && request.method() == Method::OPTIONS {
+        preflight()
+    } else {
+        match admit(&app, route, reads, &mut request) {
+            Ok(_place) => span.around(next.run(request)).await,
+            Err(problem) => problem.into_response(),
+        }
     };
-    let series = (route.as_str(), reads, response.status());
-    app.timings.record(series, started.elapsed());
+    if let Some(origin) = origin {
+        response.headers_mut().extend([
+            (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin),
+            (header::VARY, HeaderValue::from_static("origin")),
+        ]);
+    }
+    app.timings.record((route, reads, response.status()), started.elapsed());
     response
 }
 
-fn admit<'a>(
-    app: &'a Shared,
-    route: &str,
-    reads: bool,
-    request: &mut Request,
-) -> Result<tokio::sync::SemaphorePermit<'a>, Problem> {
-    let grant = app.tokens.check(request.headers())?;
-    if grant.scope.is_some() && !(reads && SCOPED.contains(&route)) {
-        return Err(Code::Forbidden.because("a scoped token only reads its timelines and their sub-events"));
+impl App {
+    /// Whether a page from `origin` may call `route`.
+    fn welcomes(&self, origin: &HeaderValue, route: &str) -> bool {
+        (SCOPED.contains(&route) || NEARBY.contains(&route))
+            && self.settings.origins.iter().any(|allowed| allowed == "*" || origin == allowed.trim_end_matches('/'))
     }
-    request.extensions_mut().insert(grant);
+}
+
+fn preflight() -> Response {
+    let allowed = [
+        (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, last-event-id"),
+        (header::ACCESS_CONTROL_MAX_AGE, "7200"),
+    ];
+    (StatusCode::NO_CONTENT, allowed).into_response()
+}
+
+fn admit<'a>(app: &'a App, route: &str, reads: bool, request: &mut Request) -> Result<SemaphorePermit<'a>, Problem> {
+    if !(app.settings.public_nearby && reads && NEARBY.contains(&route)) {
+        let query = request.uri().query().filter(|_| route == LIVE).unwrap_or_default();
+        let grant =
+            match (token::bearer(request.headers()), query.split('&').find_map(|pair| pair.strip_prefix("token="))) {
+                (Some(token), _) => app.tokens.check(token)?,
+                (None, Some(token)) => {
+                    Some(app.tokens.check(token)?).filter(|grant| grant.scope.is_some()).ok_or_else(|| {
+                        Code::Forbidden
+                            .because("only a scoped token may be in a URL; `platform token --read NAME` prints one")
+                    })?
+                }
+                (None, None) => {
+                    app.tokens.check(session::token(request.headers(), reads)?.ok_or_else(token::missing)?)?
+                }
+            };
+        if grant.scope.is_some() && !(SCOPED.contains(&route) && (reads || route == MARKS)) {
+            return Err(Code::Forbidden.because("a scoped token only reads its timelines and their sub-events"));
+        }
+        request.extensions_mut().insert(grant);
+    }
     let places = if reads { &app.reads } else { &app.writes };
     places.try_acquire().map_err(|_| Code::Overloaded.because("too many requests are waiting for the store"))
 }

@@ -43,6 +43,11 @@ pub struct EventPage {
     /// The cursor of the next page. It is null only at the end.
     #[schema(required)]
     next: Option<String>,
+    /// The position of the first event, for `since` and for marks.
+    #[schema(required)]
+    newest: Option<String>,
+    /// On a timeline, with `marks=true`.
+    marks: Option<crate::feed::Marks>,
 }
 
 /// An event as it is read.

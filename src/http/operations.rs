@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Tokens,
     problem::{Code, Problem},
+    token,
 };
 use crate::runtime::{Health, listener, telemetry};
 
@@ -19,7 +20,7 @@ pub async fn serve_operations(socket: TcpListener, tokens: Tokens, health: Healt
 }
 
 async fn metrics(State(tokens): State<Arc<Tokens>>, headers: HeaderMap) -> Result<String, Problem> {
-    match tokens.check(&headers)?.scope {
+    match tokens.check(token::bearer(&headers).ok_or_else(token::missing)?)?.scope {
         Some(_) => Err(Code::Forbidden.because("a scoped token does not read metrics")),
         None => Ok(telemetry::render_metrics()),
     }

@@ -31,8 +31,10 @@ pub enum Code {
     MethodNotAllowed,
     RequestTimeout,
     TooManySubscriptions,
+    Duplicate,
     TooLarge,
     Overloaded,
+    Backlogged,
     Unavailable,
 }
 
@@ -45,9 +47,9 @@ impl Code {
             Self::NotFound => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-            Self::TooManySubscriptions => StatusCode::CONFLICT,
+            Self::TooManySubscriptions | Self::Duplicate => StatusCode::CONFLICT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Overloaded | Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Overloaded | Self::Backlogged | Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
@@ -117,6 +119,7 @@ impl From<feed::Error> for Problem {
     fn from(error: feed::Error) -> Self {
         match error {
             feed::Error::Refused { .. } => Code::TooManySubscriptions.because(error),
+            feed::Error::Backlogged(_) => Code::Backlogged.because(error),
             feed::Error::Contended => Code::Overloaded.because(error),
             feed::Error::Unavailable(cause) => Self::unavailable(cause),
         }

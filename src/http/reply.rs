@@ -29,7 +29,7 @@ pub async fn stored(feed: &Feed, operation: Operation) -> Reply {
         Some(Record::Event(event)) => (status, Json(event)).into_response(),
         Some(Record::Object(object)) => (status, Json(object)).into_response(),
         Some(Record::Subscription(subscription)) => (status, Json(subscription)).into_response(),
-        Some(Record::Job(_)) | None => StatusCode::NO_CONTENT.into_response(),
+        Some(Record::Job(_) | Record::Mark(_)) | None => StatusCode::NO_CONTENT.into_response(),
     })
 }
 

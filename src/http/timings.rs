@@ -9,7 +9,9 @@ use parking_lot::RwLock;
 
 /// For each route, its series by whether the request reads, and by status.
 #[derive(Default)]
-pub struct Timings(RwLock<HashMap<String, HashMap<(bool, StatusCode), Histogram>>>);
+pub struct Timings(RwLock<HashMap<String, Series>>);
+
+type Series = HashMap<(bool, StatusCode), Histogram>;
 
 impl Timings {
     pub fn record(&self, (route, reads, status): (&str, bool, StatusCode), elapsed: Duration) {

@@ -29,6 +29,17 @@ struct Claims {
     read: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     exp: Option<serde_json::Number>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    mark: Vec<String>,
+}
+
+/// The timelines that a token is for, each by its name or by a prefix and `*`. With none, it has full access.
+#[derive(Debug, Clone, Default)]
+pub struct Scope {
+    /// Those that it reads.
+    pub read: Vec<String>,
+    /// Those that it also marks as seen and read.
+    pub mark: Vec<String>,
 }
 
 /// What a token allows.
@@ -36,6 +47,7 @@ struct Claims {
 pub struct Grant {
     /// `None` is full access.
     pub(super) scope: Option<Timelines>,
+    marks: Timelines,
     /// Seconds since 1970.
     expires: Option<f64>,
 }
@@ -43,6 +55,19 @@ pub struct Grant {
 impl Grant {
     pub(super) fn audience(&self) -> Audience {
         if self.scope.is_some() { Audience::Scoped } else { Audience::Trusted }
+    }
+
+    /// How long it has left.
+    pub(super) fn lifetime(&self) -> Duration {
+        let left = self.expires.map_or(f64::MAX, |expires| expires - crate::model::Time::now().micros() as f64 / 1e6);
+        Duration::try_from_secs_f64(left.max(0.0)).unwrap_or(Duration::MAX)
+    }
+
+    pub(super) fn may_mark(&self, timeline: &Key) -> Result<(), Problem> {
+        if self.scope.is_some() && !self.marks.contains(timeline) {
+            return Err(Code::Forbidden.because("the token's `mark` claim does not name this timeline"));
+        }
+        Ok(())
     }
 
     pub(super) fn may_read(&self, timeline: &Key) -> Result<(), Problem> {
@@ -55,10 +80,11 @@ impl Grant {
     }
 }
 
-/// Signs and checks tokens with one secret.
+/// Signs and checks tokens with a secret.
 pub struct Tokens {
     signing: EncodingKey,
-    checking: DecodingKey,
+    /// The secret's own key, and then that of the one before it.
+    checking: Vec<DecodingKey>,
     validation: Validation,
     checked: quick_cache::sync::Cache<String, Arc<Grant>>,
 }
@@ -74,8 +100,14 @@ impl Tokens {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.required_spec_claims.clear();
         (validation.validate_exp, validation.validate_nbf) = (false, true);
-        let (signing, checking) = (EncodingKey::from_secret(secret)?, DecodingKey::from_secret(secret)?);
+        let (signing, checking) = (EncodingKey::from_secret(secret)?, vec![DecodingKey::from_secret(secret)?]);
         Ok(Self { signing, checking, validation, checked: quick_cache::sync::Cache::new(REMEMBERED) })
+    }
+
+    /// It also takes the tokens that `previous` signed.
+    pub fn accepting(mut self, previous: &Secret) -> Result<Self> {
+        self.checking.append(&mut Self::new(previous).context("previous_secret")?.checking);
+        Ok(self)
     }
 
     /// With the secret in the data folder, which is made on first use.
@@ -94,20 +126,16 @@ impl Tokens {
         Self::new(&secret.trim().parse()?)
     }
 
-    /// A token that reads the timelines matching `read`, or that has full access if there is no pattern.
-    pub fn mint(&self, read: Vec<String>, lifetime: Option<Duration>) -> Result<String> {
+    /// A token for `scope`.
+    pub fn mint(&self, Scope { mut read, mark }: Scope, lifetime: Option<Duration>) -> Result<String> {
+        read.extend(mark.iter().filter(|pattern| !read.contains(pattern)).cloned().collect::<Vec<_>>());
         timelines(&read)?;
         let exp = lifetime.map(|lifetime| (get_current_timestamp() + lifetime.as_secs()).into());
-        let claims = Claims { admin: read.is_empty(), read: Some(read).filter(|read| !read.is_empty()), exp };
+        let claims = Claims { admin: read.is_empty(), read: Some(read).filter(|read| !read.is_empty()), exp, mark };
         Ok(jsonwebtoken::encode(&Header::default(), &claims, &self.signing)?)
     }
 
-    pub(super) fn check(&self, headers: &HeaderMap) -> Result<Arc<Grant>, Problem> {
-        let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-            return Err(Code::Unauthorized.because("send `Authorization: Bearer TOKEN`; `platform token` prints one"));
-        };
-        let token = token.trim();
+    pub(super) fn check(&self, token: &str) -> Result<Arc<Grant>, Problem> {
         let grant = self.checked.get_or_insert_with(token, || self.decode(token).map(Arc::new))?;
         match grant.expires {
             Some(expires) if expires <= get_current_timestamp() as f64 => {
@@ -118,11 +146,11 @@ impl Tokens {
     }
 
     fn decode(&self, token: &str) -> Result<Grant, Problem> {
-        let decoded = jsonwebtoken::decode::<Claims>(token, &self.checking, &self.validation).map_err(|error| {
-            match error.kind() {
-                ErrorKind::InvalidSignature => Code::Unauthorized.because("the token was signed with another secret"),
-                _ => Code::Unauthorized
-                    .because(format!("the token is not an HS256 JWT with the documented claims: {error}")),
+        let attempts = self.checking.iter().map(|key| jsonwebtoken::decode::<Claims>(token, key, &self.validation));
+        let decoded = attempts.reduce(Result::or).expect("there is a secret").map_err(|error| match error.kind() {
+            ErrorKind::InvalidSignature => Code::Unauthorized.because("the token was signed with another secret"),
+            _ => {
+                Code::Unauthorized.because(format!("the token is not an HS256 JWT with the documented claims: {error}"))
             }
         })?;
         let scope = match (decoded.claims.admin, decoded.claims.read) {
@@ -134,7 +162,8 @@ impl Tokens {
                 );
             }
         };
-        Ok(Grant { scope, expires: decoded.claims.exp.and_then(|exp| exp.as_f64()) })
+        let marks = timelines(&decoded.claims.mark).map_err(|cause| Code::Unauthorized.because(cause))?;
+        Ok(Grant { scope, marks, expires: decoded.claims.exp.and_then(|exp| exp.as_f64()) })
     }
 }
 
@@ -148,4 +177,14 @@ fn timelines(patterns: &[String]) -> Result<Timelines, Invalid> {
         }
     }
     Ok(timelines)
+}
+
+/// The token in the `Authorization` header.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+pub fn missing() -> Problem {
+    Code::Unauthorized.because("send `Authorization: Bearer TOKEN`; `platform token` prints one")
 }

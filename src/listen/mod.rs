@@ -4,15 +4,17 @@
 //! or the parked one. Each queue has its own connection, so one subscriber's trouble holds up no other.
 
 mod acks;
+mod relay;
 mod session;
 mod settings;
 mod subscriber;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use lapin::{Channel, Connection, Consumer, options::BasicConsumeOptions};
+pub use relay::Relay;
 use session::Session;
 pub use settings::Settings;
 use subscriber::{Link, Subscriber};
@@ -58,14 +60,16 @@ pub async fn run(
 async fn consume(subscribers: Vec<Arc<Subscriber>>, broker: Broker, check: Check, stop: CancellationToken) {
     let prefetch = subscribers.iter().map(|subscriber| subscriber.settings.prefetch()).max().unwrap_or(1);
     let mut backoff = Backoff::reconnect();
-    while let Some(opened) = stop.run_until_cancelled(open(&subscribers, &broker, prefetch)).await {
+    while let Some(opened) =
+        stop.run_until_cancelled(check.within(Duration::from_secs(600), open(&subscribers, &broker, prefetch))).await
+    {
         match opened {
             Ok(Some((connection, channel, deliveries))) => {
                 check.pass();
                 backoff.reset();
                 tracing::info!(queue = %subscribers[0].queues.main, prefetch, "consuming");
                 let session = Session::new(&subscribers, Link { connection, stop: stop.child_token() });
-                session.run(&channel, deliveries, prefetch).await.unwrap_or_else(|error| check.fail(error));
+                session.run(&channel, deliveries, prefetch, &check).await.unwrap_or_else(|error| check.fail(error));
             }
             Ok(None) => check.pass(),
             Err(error) => check.fail(error),

@@ -16,7 +16,11 @@ use super::{
 };
 use crate::{
     action::{Failure, Message},
-    amqp::Received,
+    amqp::{RELAYED, Received},
+    runtime::{
+        Check,
+        trace::{self, Span},
+    },
 };
 
 /// How long a finished delivery may wait for others to share its acknowledgement.
@@ -47,7 +51,13 @@ impl<'a> Session<'a> {
     }
 
     /// Returns after a stop, once the attempts in hand are finished and acknowledged.
-    pub async fn run(mut self, channel: &Channel, mut deliveries: Consumer, prefetch: u16) -> Result<()> {
+    pub async fn run(
+        mut self,
+        channel: &Channel,
+        mut deliveries: Consumer,
+        prefetch: u16,
+        check: &Check,
+    ) -> Result<()> {
         let stop = self.link.stop.clone();
         let (mut stopping, mut stopped) = (false, std::pin::pin!(stop.cancelled()));
         let (mut lingering, mut linger) = (false, std::pin::pin!(tokio::time::sleep(LINGER)));
@@ -64,7 +74,7 @@ impl<'a> Session<'a> {
                 () = &mut linger, if lingering => due = true,
             }
             if due || self.acks.finished() > usize::from(prefetch / 4) {
-                self.acks.flush(channel).await?;
+                check.within(Duration::from_secs(600), self.acks.flush(channel)).await?;
                 lingering = false;
             } else if !lingering && self.acks.finished() > 0 {
                 linger.as_mut().reset(Instant::now() + LINGER);
@@ -79,6 +89,15 @@ impl<'a> Session<'a> {
         let (tag, received) = (delivery.delivery_tag, Arc::new(Received::from(delivery)));
         let mut message = Message::new(received.id().into(), received.routing_key.clone(), received.body.clone());
         message.headers = received.headers();
+        message.relayed =
+            message.headers.get(RELAYED).is_some_and(|exchange| exchange == self.subscribers[0].home.as_str());
+        let parent = message.headers.get(trace::HEADER).and_then(|parent| parent.as_str());
+        message.span = Span::start(
+            "process",
+            trace::Kind::Consumer,
+            parent,
+            ("messaging.destination.name", &received.routing_key),
+        );
         let message = Arc::new(message);
         let job = || Job { tag, received: received.clone(), message: message.clone(), doomed: None };
 

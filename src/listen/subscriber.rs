@@ -19,6 +19,8 @@ pub struct Subscriber {
     pub settings: Settings,
     pub queues: Queues,
     pub exchange: ShortString,
+    /// The application's own exchange.
+    pub home: ShortString,
     pub action: Action,
     publisher: Publisher,
     turns: Semaphore,
@@ -52,6 +54,7 @@ impl Subscriber {
                 "the exchange's name",
                 settings.exchange.as_deref().unwrap_or(broker.exchange.as_str()),
             )?,
+            home: broker.exchange.clone(),
             action: settings.action.build(tools, settings.timeout())?,
             publisher: publisher.clone(),
             turns: Semaphore::new(settings.concurrency().into()),

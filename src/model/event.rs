@@ -213,6 +213,21 @@ impl Location {
         }
         Err(Invalid(format!("lat {lat}, lon {lon} is not a place: lat is within ±90 and lon within ±180")))
     }
+
+    /// A point that a device reported. One that has no fix reports [0, 0], which is no place.
+    pub fn observed(lat: f64, lon: f64) -> Option<Self> {
+        Self::new(lat, lon).ok().filter(|_| (lat, lon) != (0.0, 0.0))
+    }
+
+    /// Degrees north.
+    pub fn lat(self) -> f64 {
+        self.lat
+    }
+
+    /// Degrees east.
+    pub fn lon(self) -> f64 {
+        self.lon
+    }
 }
 
 // Serde also reads a struct from a list, whose axis order would be a guess. Reading through a map refuses that.

@@ -18,3 +18,9 @@ pub const PAGE_BYTES: usize = 16 << 20;
 pub const BATCH_OPERATIONS: usize = 10_000;
 /// Bytes in a request's body or in one line of a file.
 pub const BODY_BYTES: usize = 16 << 20;
+/// Events that a filter may turn down in one request. The page then ends early, with a cursor.
+pub const EXAMINED: usize = 2_000;
+/// Events that are counted as unread.
+pub const UNREAD: usize = 1_000;
+/// Events that are folded into groups.
+pub const WINDOW: usize = 10_000;

@@ -9,13 +9,15 @@ mod key;
 pub mod limits;
 mod lines;
 mod operation;
+mod position;
 mod time;
 
 pub use data::Data;
 pub use event::{Event, Keys, Location, Object, Reference, Roles};
 pub use key::Key;
 pub use lines::{Line, Lines};
-pub use operation::{Delete, Operation, Subscription, Unsubscribe};
+pub use operation::{Delete, Erase, Mark, Operation, Subscription, Unsubscribe};
+pub use position::Position;
 pub use time::Time;
 
 /// A value that the model cannot hold. The message names the cause.

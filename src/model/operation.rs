@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Event, Invalid, Key, Object, Time};
+use super::{Event, Invalid, Key, Object, Position, Time};
 
 /// One change, written as a JSON object with a single field: `{"event": {…}}`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -21,6 +21,10 @@ pub enum Operation {
     DeleteEvent(Delete),
     /// Deletes an object and, with `cascade`, the events that depend on it.
     DeleteObject(Delete),
+    /// Moves a timeline's marks forward.
+    Mark(Mark),
+    /// Deletes a timeline's subscriptions in both directions, its marks, and the events that are only there.
+    EraseTimeline(Erase),
 }
 
 impl Operation {
@@ -69,12 +73,15 @@ pub struct Subscription {
     /// When the subscription was made, which orders the lists. When missing: the stored time, or else now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Time>,
+    /// Who is behind the timeline, for Chronologic's `is_connected`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backlink: Option<Key>,
 }
 
 impl Subscription {
     /// A subscription to the source's whole history.
     pub fn new(timeline: Key, source: Key) -> Self {
-        Self { timeline, source, since: None, backfill: true, time: None }
+        Self { timeline, source, since: None, backfill: true, time: None, backlink: None }
     }
 }
 
@@ -97,6 +104,28 @@ pub struct Delete {
     /// Whether what depends on it goes too.
     #[serde(default = "yes")]
     pub cascade: bool,
+}
+
+/// How far a timeline's reader has come.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a timeline with `seen` or `read`")]
+pub struct Mark {
+    /// The timeline.
+    pub timeline: Key,
+    /// Events up to here are seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Position>,
+    /// Events up to here are read, and so seen too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read: Option<Position>,
+}
+
+/// What to erase.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a timeline")]
+pub struct Erase {
+    /// The timeline.
+    pub timeline: Key,
 }
 
 pub(super) fn yes() -> bool {

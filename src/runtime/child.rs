@@ -5,7 +5,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
 /// Variables that hold secrets or speak to the service manager, by prefix.
-const WITHHELD: [&str; 8] = [
+const WITHHELD: [&str; 9] = [
+    "OTEL_EXPORTER_OTLP_HEADERS",
     "PLATFORM_",
     "CASSANDRA_URL",
     "REDIS_URL",

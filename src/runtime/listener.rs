@@ -16,6 +16,8 @@ use super::Health;
 /// A connection that has not sent a whole request head for this long is closed. It outlasts the idle time of common
 /// load balancers, so that they close first.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+/// A client that takes none of what is sent to it for this long is dropped, so that it cannot outlast a drain.
+const SEND_TIMEOUT: Duration = Duration::from_secs(15);
 const HEAD_BYTES: usize = 64 * 1024;
 
 /// Serves until `stop`, then finishes the requests in hand.
@@ -25,6 +27,8 @@ pub async fn serve(mut listener: TcpListener, routes: Router, stop: Cancellation
     let routes: Router = routes.with_state(());
     while let Some((socket, _)) = stop.run_until_cancelled(axum::serve::Listener::accept(&mut listener)).await {
         let _only_slower_without = socket.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        let _only_held_longer_without = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(SEND_TIMEOUT));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)

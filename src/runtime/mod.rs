@@ -9,10 +9,12 @@ pub mod setting;
 pub mod shutdown;
 pub mod sqlite;
 mod storage;
+mod systemd;
 pub mod telemetry;
+pub mod trace;
 
 pub use backoff::Backoff;
-pub use health::{Check, Health};
+pub use health::{Check, Health, Temporary};
 pub use storage::{Environment, Storage};
 
 /// What a caught panic said.

@@ -54,3 +54,16 @@ pub fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserialize
     let text = String::deserialize(deserializer)?;
     (!text.is_empty()).then(|| text.parse().map_err(D::Error::custom)).transpose()
 }
+
+/// An environment variable, or else the systemd credential of that name. systemd puts `platform_` before the names of
+/// those that the units load from a folder.
+pub fn variable(name: &str) -> Option<String> {
+    let credential = || {
+        let folder = std::path::PathBuf::from(std::env::var_os("CREDENTIALS_DIRECTORY")?);
+        let text = [name, &format!("platform_{name}")]
+            .iter()
+            .find_map(|file| std::fs::read_to_string(folder.join(file)).ok())?;
+        Some(text.trim_end().to_owned())
+    };
+    std::env::var(name).ok().filter(|value| !value.is_empty()).or_else(credential)
+}

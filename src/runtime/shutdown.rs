@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::Health;
+use super::{Health, systemd};
 
 /// Runs `role` until it ends. A signal cancels its token; a second signal, or the end of `drain`, abandons it.
 pub async fn run(
@@ -26,8 +26,10 @@ pub async fn run(
     tokio::select! {
         ended = &mut role => return ended,
         () = signalled() => {}
+        never = systemd::report(health) => match never {},
     }
     tracing::info!("stopping; work in hand has {drain:?} to finish");
+    systemd::stopping();
     health.check("stopping");
     stop.cancel();
     tokio::select! {

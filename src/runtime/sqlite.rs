@@ -9,15 +9,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::spawn_blocking,
+};
 
 /// How long a writer waits for another process's transaction, in milliseconds.
 const PATIENCE_MS: i32 = 30_000;
 const WRITER_CACHE_KB: i64 = 16 * 1024;
 /// A large WAL folds many writes of one page into one write of the database.
 const CHECKPOINT_PAGES: i64 = 16_000;
+
+/// Rows of a stream that cross between threads together.
+const STREAM_CHUNK: usize = 64;
 
 /// One database file, with its writer and a pool of readers.
 pub struct Database {
@@ -59,6 +66,40 @@ impl Database {
     /// A reader that never queues behind the pool.
     pub fn private_reader(&self) -> Readers {
         Readers::new(&self.readers.0.path, 1)
+    }
+
+    /// What `read` finds in one snapshot, as fast as it is taken.
+    pub fn stream<T: Send + Sync + 'static>(
+        &self,
+        read: impl FnOnce(&Connection, &mut dyn FnMut(T) -> Result<()>) -> Result<()> + Send + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let (sender, mut receiver) = mpsc::channel(4);
+        let (reader, chunks) = (self.private_reader(), sender.clone());
+        tokio::spawn(async move {
+            let read = reader.read(move |db| {
+                let mut chunk = Vec::new();
+                read(db, &mut |item| {
+                    chunk.push(Ok(item));
+                    if chunk.len() == STREAM_CHUNK {
+                        Ok(chunks.blocking_send(std::mem::take(&mut chunk))?)
+                    } else {
+                        Ok(())
+                    }
+                })?;
+                Ok(chunks.blocking_send(chunk)?)
+            });
+            if let Err(error) = read.await {
+                let _nobody_may_be_listening = sender.send(vec![Err(error)]).await;
+            }
+        });
+        futures::stream::poll_fn(move |context| receiver.poll_recv(context)).flat_map(futures::stream::iter).boxed()
+    }
+
+    /// Copies one snapshot of a database to a new file, while other processes go on writing it.
+    pub fn copy(from: &Path, to: &Path) -> Result<()> {
+        OpenOptions::new().write(true).create_new(true).mode(0o600).open(to)?;
+        connect(from)?.execute("VACUUM INTO ?", [to.to_str().context("the path is not UTF-8")?])?;
+        Ok(())
     }
 
     /// Deletes a database that no process has open.

@@ -37,7 +37,7 @@ pub fn start_logs(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Starts collecting metrics. Only a process that serves them does, once.
+/// Starts collecting metrics. Only a role does, once.
 pub fn start_metrics() -> Result<()> {
     let registry = PrometheusBuilder::new().set_buckets(SECONDS)?.install_recorder()?;
     let registry = REGISTRY.get_or_init(|| registry);

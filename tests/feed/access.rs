@@ -37,14 +37,18 @@ async fn every_route_refuses_a_missing_wrong_expired_or_scoped_token() {
             methods.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.replace(['{', '}'], ""))),
         );
     }
-    assert!(routes.len() >= 18, "{routes:?}");
+    routes.extend(
+        [("POST", "/chronologic/event"), ("GET", "/chronologic/timeline/mine_too")]
+            .map(|(method, path)| (method.into(), path.into())),
+    );
+    assert!(routes.len() >= 30, "{routes:?}");
     for (method, path) in &routes {
         for (token, status, code) in &refused {
             api.with_token(token).send(method, path, "{}").await.refuses(*status, code, "");
         }
     }
     assert!(api.all("/v1/events", 10).await.is_empty());
-    for (method, path) in &routes {
+    for (method, path) in routes.iter().filter(|(_, path)| !path.ends_with("/live")) {
         let answer = api.with_token(&mint(&secret, json!({"admin": true}))).send(method, path, "{}").await;
         assert!(![401, 403, 500].contains(&answer.status), "{method} {path}: {answer:?}");
     }
@@ -96,8 +100,8 @@ async fn a_scoped_token_reads_its_timelines_and_their_subevents_and_learns_no_ot
 async fn a_page_has_just_the_fields_that_the_description_gives() {
     let site = Site::embedded();
     let api = site.serve().await;
-    api.post(json!({"location": {"lat": 1, "lon": 2}, "objects": {"a": "b"}})).await;
-    let (page, description) = (api.get("/v1/events").await.ok(), api.get("/openapi.json").await.ok());
+    api.post(json!({"timelines": ["t"], "location": {"lat": 1, "lon": 2}, "objects": {"a": "b"}})).await;
+    let (page, description) = (api.get("/v1/timelines/t?marks=true").await.ok(), api.get("/openapi.json").await.ok());
     let fields = |value: &Value| value.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>();
     for (value, schema) in
         [(&page, "EventPage"), (&page["events"][0], "ReadEvent"), (&page["events"][0]["objects"]["a"], "FilledObject")]

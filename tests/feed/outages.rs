@@ -27,9 +27,7 @@ async fn a_server_that_dies_at_any_step_of_a_write_leaves_the_event_wholly_old_o
         let (cassandra, redis) =
             (Relay::fused(&site.env["CASSANDRA_URL"], &fuse).await, Relay::fused(&site.env["REDIS_URL"], &fuse).await);
         let store = site.home(&[("CASSANDRA_URL", &cassandra.url), ("REDIS_URL", &redis.url)]).open().await.unwrap();
-        let feed =
-            Feed::on(store, &Tuning { cache_bytes: 0, subevents: 0, cascade_wait: Duration::ZERO }, &Health::default())
-                .await;
+        let feed = Feed::on(store, &Tuning::default(), &Health::default()).await;
         fuse.blow_after(requests);
         let acknowledged = feed.publish(serde_json::from_str(&version(&key, "new").to_string()).unwrap()).await.is_ok();
         written.push(key);

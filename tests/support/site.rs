@@ -152,7 +152,12 @@ impl Site {
 
     /// The feeds in this process, with a cache of `cache_bytes`.
     pub async fn feed(&self, cache_bytes: usize) -> Feed {
-        let tuning = Tuning { cache_bytes, subevents: 2, cascade_wait: std::time::Duration::from_secs(120) };
+        let tuning = Tuning {
+            cache_bytes,
+            subevents: 2,
+            cascade_wait: std::time::Duration::from_secs(120),
+            ..Tuning::default()
+        };
         Feed::on(self.home(&[]).open().await.unwrap(), &tuning, &Health::default()).await
     }
 }

@@ -233,7 +233,7 @@ impl State {
             Subject::Event(key) => self.forget_item(&Name::Event(key.clone())),
             Subject::Object(key) => self.forget_item(&Name::Object(key.clone())),
             Subject::Subscription(timeline, _) => self.forget_item(&Name::Follows(timeline.clone())),
-            Subject::Job(_) => {}
+            Subject::Job(_) | Subject::Timeline(_) => {}
         }
         for list in &notice.lists {
             if list.family == Family::Subevents {

@@ -45,6 +45,9 @@ pub trait Store: Send + Sync {
     /// The notices that follow `after`.
     async fn journal(&self, after: Option<Bookmark>) -> Result<Tail>;
 
+    /// Does `change` to the pin, past which the journal is not trimmed, and says what the journal holds.
+    async fn pin(&self, change: Pin) -> Result<Extent>;
+
     /// Called every second: proves that the store answers, and does its housekeeping.
     async fn maintain(&self) -> Result<()>;
 
@@ -75,12 +78,61 @@ pub enum Commit {
 }
 
 /// A place in the journal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Bookmark {
     /// Changes when the journal starts afresh.
     pub epoch: i64,
     /// Counts commits, with no holes.
     pub number: i64,
+}
+
+impl Bookmark {
+    /// Whether a reader that is here has passed `other`.
+    pub fn covers(self, other: Self) -> bool {
+        self.epoch == other.epoch && self.number >= other.number
+    }
+}
+
+impl std::fmt::Display for Bookmark {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{:x}.{}", self.epoch, self.number)
+    }
+}
+
+impl std::str::FromStr for Bookmark {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (epoch, number) = text.split_once('.').unwrap_or_default();
+        Ok(Self {
+            epoch: u64::from_str_radix(epoch, 16)?.cast_signed(),
+            number: (number.parse::<u64>()? % (1 << 53)).cast_signed(),
+        })
+    }
+}
+
+/// What to do to the pin.
+#[derive(Debug, Clone, Copy)]
+pub enum Pin {
+    /// Nothing.
+    Look,
+    /// Put it at the journal's start, if there is none.
+    Ensure,
+    /// Put it here.
+    Move(Bookmark),
+    /// Take it away.
+    Remove,
+}
+
+/// What the journal holds.
+#[derive(Debug, Clone, Copy)]
+pub struct Extent {
+    /// The pin, which may be from an earlier epoch.
+    pub pin: Option<Bookmark>,
+    /// Just before its oldest commit.
+    pub start: Bookmark,
+    /// Its newest commit.
+    pub end: Bookmark,
 }
 
 /// What a read of the journal found.

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use axum::{Extension, extract::State};
-use serde::Deserialize;
-use utoipa::IntoParams;
 
 use crate::{
     feed::Timelines,
     http::{
         Shared,
-        extract::{Body, CascadeQuery, Nothing, PageQuery, Path, Query},
+        extract::{Body, CascadeQuery, EventsQuery, Nothing, Path, Query},
         openapi::{EventPage, ReadEvent},
         problem::Code,
         reply::{self, Reply},
@@ -58,36 +56,22 @@ pub async fn delete_event(State(app): State<Shared>, Path(key): Path<Key>, Query
 }
 
 /// Page through all events, newest first.
-#[utoipa::path(get, path = "/v1/events", tag = "events", params(PageQuery),
+#[utoipa::path(get, path = "/v1/events", tag = "events", params(EventsQuery),
     responses((status = OK, description = "A page", body = EventPage)))]
-pub async fn list_events(State(app): State<Shared>, Query(query): Query<PageQuery>) -> Reply {
+pub async fn list_events(State(app): State<Shared>, Query(query): Query<EventsQuery>) -> Reply {
     reply::json(app.feed.events(query.paging()?).await?.json)
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct SubeventsQuery {
-    /// How many items, at most.
-    #[param(minimum = 1, maximum = 1000, default = 20)]
-    limit: Option<usize>,
-    /// The `next` of the page before.
-    cursor: Option<String>,
-    /// With a scoped token, the timeline on which the parent was seen. A token that names timelines by a prefix needs
-    /// it when the parent's source has over 10,000 subscribers.
-    timeline: Option<Key>,
-}
-
 /// Page through an event's sub-events, newest first.
-#[utoipa::path(get, path = "/v1/events/{key}/subevents", tag = "events", params(("key" = Key, Path), SubeventsQuery),
+#[utoipa::path(get, path = "/v1/events/{key}/subevents", tag = "events", params(("key" = Key, Path), EventsQuery),
     responses((status = OK, description = "A page", body = EventPage)))]
 pub async fn list_subevents(
     State(app): State<Shared>,
     Extension(grant): Extension<Arc<Grant>>,
     Path(key): Path<Key>,
-    Query(SubeventsQuery { limit, cursor, timeline }): Query<SubeventsQuery>,
+    Query(query): Query<EventsQuery>,
 ) -> Reply {
-    let paging = PageQuery { limit, cursor }.paging()?.shown_to(grant.audience());
+    let (paging, timeline) = (query.paging()?.shown_to(grant.audience()), query.timeline);
     if let Some(scope) = &grant.scope {
         timeline.iter().try_for_each(|timeline| grant.may_read(timeline))?;
         let named = timeline.map(|timeline| Timelines { names: vec![timeline], prefixes: Vec::new() });

@@ -92,14 +92,35 @@ function commands.adopt(_, owner, lease)
   redis.call('HSET', write_key(id), 'owner', owner)
   redis.call('HSETNX', write_key(id), 'subjects', cmsgpack.pack({}))
   redis.call('ZADD', leases, digits(now + lease), id)
-  return { id, redis.call('HGET', write_key(id), 'intents') or '[]' }
+  return { id, redis.call('HGET', write_key(id), 'intents') or '[[],[]]' }
 end
 
--- Returns the epoch, the last number and the commits past `after`. A server that restarted or took over may have
--- lost the journal's tail and numbered other commits alike, so its identity is part of the epoch.
-function commands.read(after, count)
+-- The journal's epoch and its last number. A server that restarted or took over may have lost the journal's tail
+-- and numbered other commits alike, so its identity is part of the epoch.
+local function journal_end()
   local state = redis.call('HMGET', meta, 'epoch', 'number')
   local server = string.match(redis.call('INFO', 'server'), 'run_id:(%w+)') or ''
+  return tonumber(string.sub(redis.sha1hex(state[1] .. server), 1, 12), 16), tonumber(state[2] or 0)
+end
+
+-- Returns the epoch, the number before the oldest commit, the last number, and the pin.
+function commands.pin(change, to_epoch, to_number)
+  local epoch, last = journal_end()
+  local oldest = redis.call('XRANGE', journal, '-', '+', 'COUNT', 1)[1]
+  local start = oldest and string.match(oldest[1], '%d+') - 1 or last
+  if change == 'move' then
+    redis.call('HSET', meta, 'pin_epoch', to_epoch, 'pin', to_number)
+  elseif change == 'remove' then
+    redis.call('HDEL', meta, 'pin_epoch', 'pin')
+  elseif change == 'ensure' and redis.call('HEXISTS', meta, 'pin') == 0 then
+    redis.call('HSET', meta, 'pin_epoch', digits(epoch), 'pin', digits(start))
+  end
+  return { epoch, start, last, redis.call('HMGET', meta, 'pin_epoch', 'pin') }
+end
+
+-- Returns the epoch, the last number and the commits past `after`.
+function commands.read(after, count)
+  local epoch, last = journal_end()
   local commits, bytes = {}, 0
   while after ~= '' and #commits < tonumber(count) and bytes < 1048576 do
     local commit = redis.call('XRANGE', journal, '(' .. after .. '-0', '+', 'COUNT', 1)[1]
@@ -107,14 +128,14 @@ function commands.read(after, count)
     after, bytes = string.match(commit[1], '%d+'), bytes + #commit[2][2]
     commits[#commits + 1] = { tonumber(after), commit[2][2] }
   end
-  return { tonumber(string.sub(redis.sha1hex(state[1] .. server), 1, 12), 16), tonumber(state[2] or 0), commits }
+  return { epoch, last, commits }
 end
 
--- Once in every `age`, drops what was already there the time before.
+-- Once in every `age`, drops what was already there the time before, as far as the pin.
 function commands.trim(age)
-  local state = redis.call('HMGET', meta, 'trimmed_at', 'trim_to', 'number')
+  local state = redis.call('HMGET', meta, 'trimmed_at', 'trim_to', 'number', 'pin')
   if math.abs(now - (state[1] or 0)) >= tonumber(age) then
-    redis.call('XTRIM', journal, 'MINID', digits((state[2] or 0) + 1) .. '-0')
+    redis.call('XTRIM', journal, 'MINID', digits(math.min(tonumber(state[2] or 0), tonumber(state[4]) or math.huge) + 1) .. '-0')
     redis.call('HSET', meta, 'trimmed_at', digits(now), 'trim_to', state[3] or 0)
   end
   return 1

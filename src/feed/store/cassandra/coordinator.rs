@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use redis::{FromRedisValue, Script, ToRedisArgs};
 
 use crate::{
-    feed::store::{Bookmark, JOURNAL_AGE, JOURNAL_READ, Notice, Subject, Tail},
+    feed::store::{Bookmark, Extent, JOURNAL_AGE, JOURNAL_READ, Notice, Pin, Subject, Tail},
     model::{Key, to_json},
     runtime::redis::Redis,
 };
@@ -64,6 +64,22 @@ impl Coordinator {
         let from = after.map(|after| after.number.to_string()).unwrap_or_default();
         let (epoch, number, commits) = self.call(&self.follower, "read", (from, JOURNAL_READ)).await?;
         Tail::new(after, Bookmark { epoch, number }, commits)
+    }
+
+    pub async fn pin(&self, change: Pin) -> Result<Extent> {
+        let change = match change {
+            Pin::Look => ("look", 0, 0),
+            Pin::Ensure => ("ensure", 0, 0),
+            Pin::Move(Bookmark { epoch, number }) => ("move", epoch, number),
+            Pin::Remove => ("remove", 0, 0),
+        };
+        let (epoch, start, end, pin): (_, _, _, (Option<_>, Option<_>)) = self.call(&self.redis, "pin", change).await?;
+        let at = |epoch, number| Bookmark { epoch, number };
+        Ok(Extent {
+            pin: pin.0.zip(pin.1).map(|(epoch, number)| at(epoch, number)),
+            start: at(epoch, start),
+            end: at(epoch, end),
+        })
     }
 
     pub async fn trim(&self) -> Result<()> {

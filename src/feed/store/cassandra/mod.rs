@@ -26,7 +26,8 @@ use itertools::Itertools;
 use plan::{Intent, Plan, RECENT_SEGMENTS};
 
 use super::{
-    Batch, Bookmark, Commit, Decision, Entry, List, Notice, Part, Record, Scan, Store, Stored, Subject, Tail, total,
+    Batch, Bookmark, Commit, Decision, Entry, Extent, List, Notice, Part, Pin, Record, Scan, Store, Stored, Subject,
+    Tail, total,
 };
 use crate::{
     model::{Time, to_json},
@@ -80,14 +81,14 @@ impl Cassandra {
             let before = rows.get(&change.subject).and_then(|row| row.as_ref());
             plan.change(change.subject.clone(), before, change.after.clone());
         }
-        announcement.intend(to_json(&plan.intents())).await?;
+        announcement.intend(to_json(&(plan.intents(), &decision.notices))).await?;
         plan.run(&self.cql, announcement, start + batch.ticks()).await?;
         Ok(decision)
     }
 
     /// Settles a write that was cut short. Whatever its process still sends has an older timestamp, and loses.
     async fn sweep(&self, announcement: &Announcement<'_>, intents: &str) -> Result<Vec<Notice>> {
-        let intents: Vec<Intent> = serde_json::from_str(intents)?;
+        let (intents, notices): (Vec<Intent>, _) = serde_json::from_str(intents)?;
         let subjects = intents.iter().map(|(subject, _)| subject.clone()).collect_vec();
         let lists = intents.iter().flat_map(|(_, entries)| entries).map(|placed| &placed.list).collect();
         let (rows, segments, floor) = tokio::try_join!(
@@ -95,12 +96,8 @@ impl Cassandra {
             directory::read(&self.cql, lists, RECENT_SEGMENTS),
             self.clock()
         )?;
-        let (mut plan, mut notices) = (Plan::new(segments), Vec::new());
+        let mut plan = Plan::new(segments);
         for ((subject, entries), row) in intents.into_iter().zip(rows) {
-            notices.push(Notice {
-                subject: subject.clone(),
-                lists: entries.iter().map(|placed| placed.list.clone()).collect(),
-            });
             plan.keep(subject, row, entries);
         }
         plan.run(&self.cql, announcement, announcement.stamp(1, floor).await? + 1).await?;
@@ -138,6 +135,10 @@ impl Store for Cassandra {
 
     async fn journal(&self, after: Option<Bookmark>) -> Result<Tail> {
         self.coordinator.journal(after).await
+    }
+
+    async fn pin(&self, change: Pin) -> Result<Extent> {
+        self.coordinator.pin(change).await
     }
 
     async fn maintain(&self) -> Result<()> {

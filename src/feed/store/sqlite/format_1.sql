@@ -1,6 +1,6 @@
 -- Times are microseconds since 1970. `id` and `list` are the ids of subjects and lists.
 
--- Events, objects and jobs, each as the JSON of the operation that would create it.
+-- Events, objects, marks and jobs, each as the JSON of the operation that would create it.
 CREATE TABLE records (id BLOB NOT NULL UNIQUE, written INTEGER NOT NULL, body TEXT NOT NULL) STRICT;
 
 -- Subscriptions outnumber everything else, so they are not spelled out as JSON.
@@ -9,6 +9,8 @@ CREATE TABLE subscriptions (
     source TEXT NOT NULL,
     time INTEGER NOT NULL,
     since INTEGER,
+    backlink TEXT,
+    written INTEGER NOT NULL,
     PRIMARY KEY (timeline, source)
 ) STRICT, WITHOUT ROWID;
 
@@ -30,3 +32,6 @@ CREATE TABLE lengths (
 -- One row for each commit. The last is never trimmed: it carries the numbering and the store's clock.
 CREATE TABLE journal (number INTEGER PRIMARY KEY, epoch INTEGER NOT NULL, clock INTEGER NOT NULL, notices TEXT NOT NULL) STRICT;
 INSERT INTO journal VALUES (0, random(), 0, '[]');
+
+-- How far the relay has published, in at most one row. The journal is not trimmed past it.
+CREATE TABLE pin (epoch INTEGER NOT NULL, number INTEGER NOT NULL) STRICT;

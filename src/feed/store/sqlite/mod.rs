@@ -7,10 +7,11 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures::{StreamExt, stream::BoxStream};
-use tokio::sync::mpsc;
+use futures::stream::BoxStream;
 
-use super::{Batch, Bookmark, Commit, Entry, JOURNAL_AGE, List, Part, Record, Scan, Store, Stored, Subject, Tail};
+use super::{
+    Batch, Bookmark, Commit, Entry, Extent, JOURNAL_AGE, List, Part, Pin, Record, Scan, Store, Stored, Subject, Tail,
+};
 use crate::{
     model::Time,
     runtime::sqlite::{Database, Readers},
@@ -33,6 +34,11 @@ impl Sqlite {
         let database = Database::open(path, MIGRATIONS).await?;
         Ok(Self { journal: database.private_reader(), database })
     }
+
+    /// For a copy that takes the original's place: it will number other commits alike, so no bookmark may carry over.
+    pub async fn begin_epoch(&self) -> Result<()> {
+        self.database.write(|db| Ok(db.execute_batch("UPDATE journal SET epoch = random()")?)).await
+    }
 }
 
 #[async_trait]
@@ -54,15 +60,15 @@ impl Store for Sqlite {
     }
 
     fn dump(&self) -> BoxStream<'_, Result<Arc<Record>>> {
-        let (sender, mut receiver) = mpsc::channel(256);
-        let (reader, records) = (self.database.private_reader(), sender.clone());
-        tokio::spawn(async move {
-            let dumped = reader.read(move |db| read::dump(db, |record| Ok(records.blocking_send(Ok(record))?)));
-            if let Err(error) = dumped.await {
-                let _nobody_may_be_listening = sender.send(Err(error)).await;
-            }
-        });
-        futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+        self.database.stream(|db, each| read::dump(db, each))
+    }
+
+    async fn pin(&self, change: Pin) -> Result<Extent> {
+        let extent = self.database.readers().read(read::extent).await?;
+        match (change, extent.pin) {
+            (Pin::Look, _) | (Pin::Ensure, Some(_)) => Ok(extent),
+            _ => self.database.write(move |db| write::pin(db, change)).await,
+        }
     }
 
     async fn journal(&self, after: Option<Bookmark>) -> Result<Tail> {

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use crate::{
-    feed::store::{Bookmark, Entry, JOURNAL_READ, List, Part, Position, Record, Scan, Stored, Subject, Tail},
+    feed::store::{Bookmark, Entry, Extent, JOURNAL_READ, List, Part, Position, Record, Scan, Stored, Subject, Tail},
     model::{Key, Subscription, Time},
 };
 
 pub fn records(db: &Connection, subjects: &[Subject]) -> Result<Vec<Option<Stored>>> {
     let mut records = db.prepare_cached("SELECT written, body FROM records WHERE id = ?")?;
-    let mut subscriptions =
-        db.prepare_cached("SELECT timeline, source, time, since FROM subscriptions WHERE timeline = ? AND source = ?")?;
+    let mut subscriptions = db.prepare_cached("SELECT * FROM subscriptions WHERE timeline = ? AND source = ?")?;
     let find = |subject: &Subject| match subject {
         Subject::Subscription(timeline, source) => {
             subscriptions.query_and_then([&**timeline, &**source], subscription)?.next().transpose()
@@ -43,7 +42,7 @@ pub fn parts(db: &Connection, lists: &[List]) -> Result<Vec<Vec<Part>>> {
 
 pub fn dump(db: &Connection, mut each: impl FnMut(Arc<Record>) -> Result<()>) -> Result<()> {
     let mut records = db.prepare("SELECT written, body FROM records")?;
-    let mut subscriptions = db.prepare("SELECT timeline, source, time, since FROM subscriptions")?;
+    let mut subscriptions = db.prepare("SELECT * FROM subscriptions")?;
     let mut all = records.query_and_then([], record)?.chain(subscriptions.query_and_then([], subscription)?);
     all.try_for_each(|stored| each(stored?.record))
 }
@@ -73,9 +72,18 @@ pub fn journal(db: &Connection, after: Option<Bookmark>) -> Result<Tail> {
     Tail::new(after, end, commits)
 }
 
+pub fn extent(db: &Connection) -> Result<Extent> {
+    let (end, _) = journal_end(db)?;
+    let oldest: i64 = db.prepare_cached("SELECT min(number) FROM journal")?.query_row([], |row| row.get(0))?;
+    let mut pin = db.prepare_cached("SELECT epoch, number FROM pin")?;
+    let pin = pin.query_row([], |row| Ok(Bookmark { epoch: row.get(0)?, number: row.get(1)? })).optional()?;
+    Ok(Extent { pin, start: Bookmark { number: oldest - 1, ..end }, end })
+}
+
 pub fn journal_predates(db: &Connection, cutoff: i64) -> Result<bool> {
     let mut oldest = db.prepare_cached(
-        "SELECT clock < ? AND number < (SELECT max(number) FROM journal) FROM journal ORDER BY number LIMIT 1",
+        "SELECT clock < ? AND number < (SELECT max(number) FROM journal) AND NOT EXISTS (SELECT 1 FROM pin WHERE pin.number < journal.number)
+         FROM journal ORDER BY number LIMIT 1",
     )?;
     Ok(oldest.query_row([cutoff], |row| row.get(0))?)
 }
@@ -86,9 +94,10 @@ fn record(row: &Row) -> Result<Stored> {
 
 fn subscription(row: &Row) -> Result<Stored> {
     let (time, since) = (time(row, 2)?, time(row, 3)?);
-    let record = Record::Subscription(Subscription { time, since, ..Subscription::new(key(row, 0)?, key(row, 1)?) });
-    // No cascade reaches a subscription, so when it was written is not kept.
-    Ok(Stored { record: Arc::new(record), written: Time::MIN })
+    let backlink = row.get::<_, Option<String>>(4)?.map(Key::new).transpose()?;
+    let record =
+        Record::Subscription(Subscription { time, since, backlink, ..Subscription::new(key(row, 0)?, key(row, 1)?) });
+    Ok(Stored { record: Arc::new(record), written: Time::from_micros(row.get(5)?) })
 }
 
 fn entry(row: &Row) -> Result<Entry> {

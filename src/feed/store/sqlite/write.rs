@@ -7,7 +7,7 @@ use rusqlite::{Connection, params};
 
 use super::read;
 use crate::{
-    feed::store::{Batch, Change, Decision, List, Record, Subject, total},
+    feed::store::{Batch, Change, Decision, Extent, List, Pin, Record, Subject, total},
     model::{Time, to_json},
 };
 
@@ -30,10 +30,26 @@ pub fn commit(db: &Connection, batch: &Batch) -> Result<Decision> {
     Ok(decision)
 }
 
+pub fn pin(db: &Connection, change: Pin) -> Result<Extent> {
+    let extent = read::extent(db)?;
+    let pin = match change {
+        Pin::Look => extent.pin,
+        Pin::Ensure => extent.pin.or(Some(extent.start)),
+        Pin::Move(bookmark) => Some(bookmark),
+        Pin::Remove => None,
+    };
+    db.prepare_cached("DELETE FROM pin")?.execute([])?;
+    pin.iter().try_for_each(|pin| {
+        db.prepare_cached("INSERT INTO pin VALUES (?, ?)")?.execute([pin.epoch, pin.number]).map(drop)
+    })?;
+    Ok(Extent { pin, ..extent })
+}
+
 pub fn trim_journal(db: &Connection, cutoff: i64) -> Result<()> {
     let mut trim = db.prepare_cached(
         "DELETE FROM journal WHERE number < (
             SELECT number FROM journal WHERE clock >= ? OR number = (SELECT max(number) FROM journal)
+                OR number > (SELECT number FROM pin)
             ORDER BY number LIMIT 1)",
     )?;
     trim.execute([cutoff])?;
@@ -43,15 +59,17 @@ pub fn trim_journal(db: &Connection, cutoff: i64) -> Result<()> {
 fn records(db: &Connection, changes: &[Change]) -> Result<()> {
     let mut put = db.prepare_cached("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")?;
     let mut delete = db.prepare_cached("DELETE FROM records WHERE id = ?")?;
-    let mut subscribe = db.prepare_cached("INSERT OR REPLACE INTO subscriptions VALUES (?, ?, ?, ?)")?;
+    let mut subscribe = db.prepare_cached("INSERT OR REPLACE INTO subscriptions VALUES (?, ?, ?, ?, ?, ?)")?;
     let mut unsubscribe = db.prepare_cached("DELETE FROM subscriptions WHERE timeline = ? AND source = ?")?;
     for Change { subject, after, .. } in changes {
         match (subject, after.as_ref().map(|stored| (&*stored.record, stored.written))) {
-            (_, Some((Record::Subscription(link), _))) => subscribe.execute((
+            (_, Some((Record::Subscription(link), written))) => subscribe.execute((
                 &*link.timeline,
                 &*link.source,
                 link.time.map(Time::micros),
                 link.since.map(Time::micros),
+                link.backlink.as_deref(),
+                written.micros(),
             )),
             (_, Some((record, written))) => put.execute((subject.id(), written.micros(), to_json(record))),
             (Subject::Subscription(timeline, source), None) => unsubscribe.execute([&**timeline, &**source]),

@@ -1,0 +1,258 @@
+//! Folds the newest events of a timeline into groups: "A, B and 13 others liked your post".
+//!
+//! Nothing is stored, so a group is right on the next read after any write.
+
+use std::{collections::BTreeMap, str::FromStr, sync::Arc};
+
+use anyhow::Result;
+use foldhash::HashMap;
+use itertools::Itertools;
+use jiff::{Timestamp, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    Error, Feed, Marks, Paging,
+    cache::Name,
+    card::Card,
+    page,
+    walk::{Source, Walk},
+};
+use crate::model::{
+    Invalid, Key, Position, Time,
+    limits::{PAGE_BYTES, WINDOW},
+};
+
+/// What a group shows of its events and of its actors.
+const EVENTS: usize = 3;
+const ACTORS: usize = 20;
+/// Where the actor is looked for when the caller names no role.
+const ACTOR_ROLES: [&str; 3] = ["actor", "user", "author"];
+
+/// How to fold a timeline.
+#[derive(Debug, Clone)]
+pub struct Grouping {
+    by: Vec<(String, Field)>,
+    actor: Option<Key>,
+    zone: TimeZone,
+    window: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Field {
+    Kind,
+    Parent,
+    Day,
+    Role(Key),
+}
+
+impl FromStr for Field {
+    type Err = Invalid;
+
+    fn from_str(name: &str) -> Result<Self, Invalid> {
+        match (name, name.strip_prefix("objects.")) {
+            ("kind", _) => Ok(Self::Kind),
+            ("parent", _) => Ok(Self::Parent),
+            ("day", _) => Ok(Self::Day),
+            (_, Some(role)) => role.parse().map(Self::Role),
+            _ => Err(Invalid(format!("by: {name:?} is not one of kind, parent, day and objects.ROLE"))),
+        }
+    }
+}
+
+impl Grouping {
+    /// `by` lists fields with commas. `actor` is a role, and `zone` is where days begin.
+    pub fn new(
+        by: Option<&str>,
+        actor: Option<Key>,
+        zone: Option<&str>,
+        window: Option<usize>,
+    ) -> Result<Self, Invalid> {
+        let by = by.unwrap_or("kind,parent,day").split(',').map(|name| Ok((name.into(), name.parse()?)));
+        let (by, window): (Vec<_>, _) = (by.collect::<Result<_, Invalid>>()?, window.unwrap_or(1_000));
+        if by.len() > 8 || !(1..=WINDOW).contains(&window) {
+            return Err(Invalid(format!("groups take up to 8 fields, and a window of 1 to {WINDOW} events")));
+        }
+        let unknown = |_| Invalid("tz is not a time zone's name, such as Europe/Berlin".into());
+        Ok(Self { by, actor, zone: zone.map_or(Ok(TimeZone::UTC), TimeZone::get).map_err(unknown)?, window })
+    }
+
+    fn day(&self, time: Time) -> Value {
+        Timestamp::from_microsecond(time.micros())
+            .ok()
+            .map(|time| self.zone.to_datetime(time).date().to_string())
+            .into()
+    }
+
+    fn value(&self, field: &Field, event: &Outline) -> Value {
+        let keys = |keys: Vec<&Key>| match keys[..] {
+            [] => Value::Null,
+            [key] => Value::from(&**key),
+            _ => keys.into_iter().map(|key| &**key).sorted().collect(),
+        };
+        match field {
+            Field::Kind => Value::from(&*event.kind),
+            Field::Parent => keys(event.parents.iter().collect()),
+            Field::Day => self.day(event.time),
+            Field::Role(role) => keys(event.filling(role).collect()),
+        }
+    }
+}
+
+/// What grouping needs of an event.
+#[derive(Deserialize)]
+struct Outline {
+    kind: Key,
+    time: Time,
+    parents: Vec<Key>,
+    objects: HashMap<String, Filled>,
+    mentions: HashMap<String, Filled>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Filled {
+    Many(Vec<Actor>),
+    One(Actor),
+}
+
+impl Outline {
+    fn filling(&self, role: &str) -> impl Iterator<Item = &Key> {
+        let filled = match self.objects.get(role).or_else(|| self.mentions.get(role)) {
+            Some(Filled::One(object)) => std::slice::from_ref(object),
+            Some(Filled::Many(objects)) => objects,
+            None => &[],
+        };
+        filled.iter().map(|object| &object.key)
+    }
+
+    fn actors(&self, role: Option<&Key>) -> impl Iterator<Item = &Key> {
+        let usual = || ACTOR_ROLES.into_iter().find(|role| self.filling(role).next().is_some());
+        self.filling(role.map(|role| &**role).or_else(usual).unwrap_or_default())
+    }
+}
+
+/// A page of groups, in the order of their newest events.
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct Groups {
+    /// The page.
+    pub groups: Vec<Group>,
+    /// The cursor of the next page, unless this is the last of the window.
+    #[schema(required)]
+    pub next: Option<Position>,
+    /// The position of the newest event, for marking.
+    #[schema(required)]
+    pub newest: Option<Position>,
+    /// What was looked at.
+    pub window: Window,
+    /// The timeline's marks.
+    pub marks: Marks,
+}
+
+/// The newest events of a timeline, which are all that groups are made of.
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct Window {
+    /// How many.
+    pub events: usize,
+    /// The time of the oldest.
+    #[schema(required)]
+    pub from: Option<Time>,
+    /// The timeline has nothing older.
+    pub complete: bool,
+}
+
+/// The events that agree in every field.
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct Group {
+    /// The value of each field.
+    #[schema(value_type = Object)]
+    pub by: BTreeMap<String, Value>,
+    /// How many events it has in the window.
+    pub count: usize,
+    /// It may have more, which are older than the window.
+    pub partial: bool,
+    /// How many of its events are unseen.
+    pub unseen: usize,
+    /// How many are unread.
+    pub unread: usize,
+    /// How many distinct actors it has.
+    pub actor_count: usize,
+    /// The latest 20 of them.
+    pub actors: Vec<Actor>,
+    /// Its newest 3 events.
+    #[schema(value_type = Vec<Object>)]
+    pub events: Box<RawValue>,
+}
+
+/// An object, filled in.
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Actor {
+    /// Its key.
+    pub key: Key,
+    /// Null when the object does not exist.
+    #[serde(skip_deserializing)]
+    #[schema(value_type = Option<Object>, required)]
+    pub data: Box<RawValue>,
+}
+
+type Member = (Position, Arc<Card>, Outline);
+
+impl Feed {
+    /// A page of a timeline's groups.
+    pub async fn groups(&self, timeline: &Key, grouping: &Grouping, paging: Paging) -> Result<Groups, Error> {
+        let marks = self.marks(timeline, paging.filter.kind.clone()).await?;
+        Ok(self.fold(timeline, grouping, paging, marks).await?)
+    }
+
+    async fn fold(&self, timeline: &Key, grouping: &Grouping, paging: Paging, marks: Marks) -> Result<Groups> {
+        let loader = &self.0.loader;
+        let ((positions, cards), complete) =
+            Walk::new(loader, Source::Timeline(timeline), &paging.filter, None).take(grouping.window).await?;
+        let (newest, from) = (positions.first().cloned(), positions.last().map(|oldest| oldest.time));
+        let window = Window { events: positions.len(), from, complete };
+        let mut folded = HashMap::<Vec<Value>, Vec<Member>>::default();
+        for (position, card) in positions.into_iter().zip(cards) {
+            let outline: Outline = serde_json::from_str(&card.outline())?;
+            let values = grouping.by.iter().map(|(_, field)| grouping.value(field, &outline)).collect();
+            folded.entry(values).or_default().push((position, card, outline));
+        }
+        let wanted = folded
+            .into_iter()
+            .filter(|(_, members)| paging.cursor.as_ref().is_none_or(|cursor| members[0].0 < *cursor));
+        let (mut groups, mut bytes, mut last, mut next) = (Vec::new(), 0, None, None);
+        for (values, members) in wanted.sorted_by(|a, b| b.1[0].0.cmp(&a.1[0].0)) {
+            if groups.len() == paging.limit || bytes > PAGE_BYTES {
+                next = last;
+                break;
+            }
+            let mut events = String::from("[");
+            let shown = members.iter().take(EVENTS).map(|(_, card, _)| card.clone()).collect_vec();
+            page::write(loader, &mut events, 0, &shown, paging.audience).await?;
+            let actors =
+                members.iter().flat_map(|(.., outline)| outline.actors(grouping.actor.as_ref())).unique().collect_vec();
+            let names = actors.iter().take(ACTORS).map(|&key| Name::Object(key.clone())).collect_vec();
+            let objects = loader.cards(&names).await?;
+            bytes += events.len() + objects.iter().map(|object| object.length()).sum::<usize>();
+            let filled = names.iter().zip(objects).map(|(name, object)| {
+                anyhow::Ok(Actor { key: name.key().clone(), data: RawValue::from_string(object.json().into())? })
+            });
+            let newer =
+                |mark: &Option<Position>| members.partition_point(|(position, ..)| Some(position) > mark.as_ref());
+            // A day that began inside the window is all there.
+            let whole_day = grouping.by.iter().any(|(_, field)| *field == Field::Day)
+                && from.is_some_and(|from| grouping.day(from) != grouping.day(members[0].0.time));
+            groups.push(Group {
+                by: grouping.by.iter().map(|(name, _)| name.clone()).zip(values).collect(),
+                count: members.len(),
+                partial: !complete && !whole_day,
+                unseen: newer(&marks.seen),
+                unread: newer(&marks.read),
+                actor_count: actors.len(),
+                actors: filled.try_collect()?,
+                events: RawValue::from_string(events + "]")?,
+            });
+            last = Some(members[0].0.clone());
+        }
+        Ok(Groups { groups, next, newest, window, marks })
+    }
+}

@@ -1,0 +1,269 @@
+//! One parser for each format. The format is told record by record, since one archive can mix them.
+//!
+//! A record's top level is scanned once into [`Fields`], and only the fields that its format needs are then parsed.
+
+mod bluesky;
+mod gnip;
+mod mastodon;
+mod tweet;
+mod v1;
+mod v2;
+
+use std::fmt;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+
+use crate::nearby::{Author, Marker, Post};
+
+/// Bytes in a post's text, link and names together. With its escapes, it must fit in an event's `data`.
+const POST_BYTES: usize = 200 * 1024;
+
+/// What some records held.
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// The posts.
+    pub posts: Vec<Post>,
+    /// What was taken back.
+    pub markers: Vec<Marker>,
+    /// How many records were neither.
+    pub notices: u64,
+    /// The records that could not be read.
+    pub unreadable: Vec<Fault>,
+    /// What an operator should hear of.
+    pub remarks: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Fault {
+    pub place: String,
+    pub cause: String,
+}
+
+impl Batch {
+    pub(super) fn len(&self) -> usize {
+        self.posts.len() + self.markers.len() + self.notices as usize + self.unreadable.len()
+    }
+
+    fn post(&mut self, post: Post) -> Result<()> {
+        let (data, profile) =
+            (&post.data, post.author.iter().flat_map(|author| [&author.data.handle, &author.data.name]));
+        let texts = [&data.text, &data.url].into_iter().chain(profile.flatten()).chain(&data.lang);
+        let escaped =
+            |text: &String| text.len() + 5 * text.bytes().filter(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).count();
+        let bytes: usize = texts.chain(data.place.iter().map(|place| &place.name)).map(escaped).sum();
+        ensure!(bytes <= POST_BYTES, "the post is over the limit of {} kB of text", POST_BYTES / 1024);
+        self.posts.push(post);
+        Ok(())
+    }
+
+    fn mark(&mut self, marker: Option<Marker>) {
+        self.notices += u64::from(marker.is_none());
+        self.markers.extend(marker);
+    }
+
+    fn remark(&mut self, what: &str, json: &RawValue) {
+        self.notices += 1;
+        self.remarks.push(format!("{what}: {:.300}", json.get()));
+    }
+
+    /// Reads each item of a page. One that is bad does not take the others with it.
+    fn page<'a>(
+        &mut self,
+        items: &'a RawValue,
+        mut read: impl FnMut(&'a RawValue, &mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let items: Vec<&RawValue> = parse(items)?;
+        for (index, item) in items.into_iter().enumerate() {
+            if let Err(error) = read(item, self) {
+                self.unreadable.push(Fault {
+                    place: String::new(),
+                    cause: format!("item {} of the page: {:.300}", index + 1, error.to_string()),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl FromIterator<Self> for Batch {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        parts.into_iter().fold(Self::default(), |mut whole, part| {
+            whole.posts.extend(part.posts);
+            whole.markers.extend(part.markers);
+            whole.notices += part.notices;
+            whole.unreadable.extend(part.unreadable);
+            whole.remarks.extend(part.remarks);
+            whole
+        })
+    }
+}
+
+/// What a record does not say of itself.
+#[derive(Debug, Clone, Default)]
+pub struct Hints {
+    /// The ids in a batch compliance file are those of users, and not of posts.
+    pub user_compliance: bool,
+    /// The owner of the personal archive that is being read.
+    pub owner: Option<Author>,
+}
+
+type Raw<'a> = Option<&'a RawValue>;
+
+/// The top-level fields of every format, unparsed.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Fields<'a> {
+    id: Raw<'a>,
+    id_str: Raw<'a>,
+    created_at: Raw<'a>,
+    text: Raw<'a>,
+    lang: Raw<'a>,
+    geo: Raw<'a>,
+
+    full_text: Raw<'a>,
+    extended_tweet: Raw<'a>,
+    retweeted_status: Raw<'a>,
+    in_reply_to_status_id: Raw<'a>,
+    in_reply_to_status_id_str: Raw<'a>,
+    /// It is a third of a typical record, so it is read in the one scan.
+    user: Option<v1::User>,
+    coordinates: Raw<'a>,
+    place: Raw<'a>,
+    edit_history: Raw<'a>,
+    edit_info: Raw<'a>,
+    #[serde(alias = "results")]
+    statuses: Raw<'a>,
+    tweet: Raw<'a>,
+    delete: Raw<'a>,
+    scrub_geo: Raw<'a>,
+    #[serde(alias = "user_suspend")]
+    user_delete: Raw<'a>,
+    #[serde(alias = "warning", alias = "disconnect", alias = "status_withheld", alias = "user_withheld")]
+    limit: Raw<'a>,
+
+    data: Raw<'a>,
+    includes: Raw<'a>,
+    errors: Raw<'a>,
+    meta: Raw<'a>,
+    author: Raw<'a>,
+    author_id: Raw<'a>,
+    #[serde(alias = "edit_history_post_ids")]
+    edit_history_tweet_ids: Raw<'a>,
+    action: Raw<'a>,
+    reason: Raw<'a>,
+
+    verb: Raw<'a>,
+    did: Raw<'a>,
+    #[serde(rename = "$type")]
+    frame: Raw<'a>,
+    event: Raw<'a>,
+    payload: Raw<'a>,
+    account: Raw<'a>,
+    content: Raw<'a>,
+    kind: Raw<'a>,
+    marker: Raw<'a>,
+}
+
+impl Fields<'_> {
+    /// Adds what the record holds to `batch`. `whole` is its text.
+    pub fn read(&self, whole: &[u8], hints: &mut Hints, batch: &mut Batch) -> Result<()> {
+        let is_v1 = self.user.is_some() || self.id_str.is_some();
+        let is_v2 = self.author.or(self.author_id).or(self.edit_history_tweet_ids).or(self.text).is_some();
+        let mut nested = |item: &RawValue, batch: &mut Batch| {
+            let fields: Fields = parse(item)?;
+            // Wrappers inside wrappers could be made to nest without end.
+            ensure!(fields.statuses.or(fields.tweet).is_none(), "it is not a post");
+            fields.read(item.get().as_bytes(), hints, batch)
+        };
+        match self {
+            Self { text: Some(_), .. } | Self { full_text: Some(_), .. } if is_v1 => {
+                batch.post(v1::post(self, hints)?)?
+            }
+            Self { kind: Some(kind), .. } if kind.get() == r#""post""# => batch.post(serde_json::from_slice(whole)?)?,
+            Self { marker: Some(marker), .. } => batch.markers.push(parse(marker)?),
+            Self { data: Some(data), .. } => v2::response(data, self.includes, hints, batch)?,
+            Self { statuses: Some(items), .. } => batch.page(items, nested)?,
+            Self { tweet: Some(tweet), .. } => nested(tweet, batch)?,
+            Self { verb: Some(_), .. } => gnip::read(whole, batch)?,
+            Self { did: Some(_), .. } | Self { frame: Some(_), .. } => bluesky::read(whole, batch)?,
+            Self { event: Some(event), payload, .. } => mastodon::event(&text(event)?, *payload, batch)?,
+            Self { content: Some(_), account: Some(_), .. } => mastodon::status(whole, batch)?,
+            Self { account: Some(account), .. } => {
+                hints.owner = Some(v1::owner(account)?);
+                batch.notices += 1;
+            }
+            Self { action: Some(action), id: Some(id), reason, .. } => {
+                batch.mark(v2::compliance(id, action, *reason, hints)?)
+            }
+            Self { id: Some(_), .. } if is_v2 => v2::flattened(whole, batch)?,
+            Self { delete: Some(delete), .. } => batch.mark(v1::delete(delete)?),
+            Self { scrub_geo: Some(scrub), .. } => batch.markers.push(v1::scrub(scrub)?),
+            Self { user_delete: Some(user), .. } => batch.markers.push(v1::closed(user)?),
+            Self { limit: Some(notice), .. } => batch.remark("the service sent a notice", notice),
+            Self { errors: Some(errors), .. } => batch.remark("the service sent errors", errors),
+            Self { meta: Some(_), .. } => batch.notices += 1,
+            _ => bail!("it is not a post or a notice in any known format"),
+        }
+        Ok(())
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Result<T> {
+    Ok(serde_json::from_str(raw.get())?)
+}
+
+fn required<'a, T: Deserialize<'a>>(name: &str, raw: Raw<'a>) -> Result<T> {
+    let value = serde_json::from_str(raw.with_context(|| format!("it has no `{name}`"))?.get());
+    value.map_err(|error| anyhow::anyhow!("`{name}`: {}", super::split::without_place(&error)))
+}
+
+fn optional<'a, T: Deserialize<'a>>(name: &str, raw: Raw<'a>) -> Result<Option<T>> {
+    raw.map(|_| required(name, raw)).transpose()
+}
+
+fn text(raw: &RawValue) -> Result<String> {
+    parse(raw).map(|Text(text)| text)
+}
+
+/// A string that may hold half of a surrogate pair, as services leave when they cut a text short.
+#[derive(Clone, Default)]
+struct Text(String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Lossy;
+
+        impl de::Visitor<'_> for Lossy {
+            type Value = Text;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("a string")
+            }
+
+            fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Text, E> {
+                Ok(Text(String::from_utf8_lossy(bytes).into()))
+            }
+        }
+
+        deserializer.deserialize_bytes(Lossy)
+    }
+}
+
+/// Degrees, which some formats write as strings.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+struct Degrees(f64);
+
+impl TryFrom<serde_json::Value> for Degrees {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        let degrees = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        degrees
+            .filter(|degrees| degrees.is_finite())
+            .map(Self)
+            .ok_or_else(|| format!("{value} is not a number of degrees"))
+    }
+}

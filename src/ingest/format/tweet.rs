@@ -1,0 +1,89 @@
+//! What Twitter's three formats share: keys, links, escapes, points and boxes.
+
+use serde::Deserialize;
+
+use super::{Degrees, Text};
+use crate::{
+    model::{Key, Location, Time},
+    nearby::{Author, Content, Place, Post, Profile, Serial},
+};
+
+/// A tweet, whichever format it came in.
+pub struct Tweet {
+    pub id: Serial,
+    /// The id of its first version, if that is given.
+    pub first: Option<Serial>,
+    pub time: Time,
+    /// As Twitter sends it, with escapes.
+    pub text: String,
+    pub lang: Option<String>,
+    pub reply_to: Option<Serial>,
+    pub author: Option<Author>,
+    pub location: Option<Location>,
+    pub place: Option<Place>,
+}
+
+impl From<Tweet> for Post {
+    fn from(Tweet { id, first, time, text, lang, reply_to, author, location, place }: Tweet) -> Self {
+        let handle = author.as_ref().and_then(|author| author.data.handle.as_deref());
+        let plain = |handle: &&str| {
+            !handle.is_empty() && handle.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let url = format!("https://x.com/{}/status/{id}", handle.filter(plain).unwrap_or("i"));
+        let text = if text.contains('&') {
+            text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+        } else {
+            text
+        };
+        let first = first.unwrap_or(id);
+        let version = if first == id { Serial(0) } else { id };
+        let data = Content { text, url, lang, reply_to: reply_to.map(post_key), place, version, source: String::new() };
+        Self { key: post_key(first), time, data, author, location }
+    }
+}
+
+pub fn post_key(id: Serial) -> Key {
+    Key::new(format!("twitter:{id}")).expect("an id is short")
+}
+
+pub fn user_key(id: Serial) -> Key {
+    Key::new(format!("twitter:user:{id}")).expect("an id is short")
+}
+
+pub fn author(id: Serial, handle: Option<Text>, name: Option<Text>) -> Author {
+    Author { key: user_key(id), data: Profile { handle: handle.map(|text| text.0), name: name.map(|text| text.0) } }
+}
+
+/// A retweet's own text is cut short, so it is made again from the whole of the original.
+pub fn retweet(handle: &str, original: &str) -> String {
+    format!("RT @{handle}: {original}")
+}
+
+/// A point, whose axis order depends on the field that it is in.
+#[derive(Deserialize)]
+pub struct Point {
+    coordinates: Option<[Degrees; 2]>,
+}
+
+impl Point {
+    pub fn lon_lat(self) -> Option<Location> {
+        self.coordinates.and_then(|[lon, lat]| Location::observed(lat.0, lon.0))
+    }
+
+    pub fn lat_lon(self) -> Option<Location> {
+        self.coordinates.and_then(|[lat, lon]| Location::observed(lat.0, lon.0))
+    }
+}
+
+/// The corners of a place, as longitude and latitude.
+#[derive(Deserialize)]
+pub struct Polygon {
+    coordinates: Option<Vec<Vec<[Degrees; 2]>>>,
+}
+
+impl Polygon {
+    pub fn bbox(self) -> Option<[f64; 4]> {
+        let corners = self.coordinates?.into_iter().flatten().map(|[lon, lat]| [lon.0, lat.0, lon.0, lat.0]);
+        corners.reduce(|a, b| [a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])])
+    }
+}

@@ -1,0 +1,171 @@
+//! Twitter's API v1.1, its control messages, and the personal archives that are written in its terms.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    Fields, Hints, Text, optional, parse, required,
+    tweet::{self, Point, Polygon, Tweet},
+};
+use crate::{
+    model::Time,
+    nearby::{Author, Marker, Place, Post, Serial},
+};
+
+#[derive(Deserialize)]
+pub struct User {
+    id_str: Option<Serial>,
+    id: Option<Id>,
+    screen_name: Option<Text>,
+    name: Option<Text>,
+}
+
+/// A numeric id, which only counts where there is no `_str` beside it. A tool may have rounded it to a float, which
+/// would name another post.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged)]
+enum Id {
+    Exact(Serial),
+    Rounded(serde::de::IgnoredAny),
+}
+
+fn id(text: Option<Serial>, number: Option<Id>) -> Option<Serial> {
+    text.or(if let Some(Id::Exact(id)) = number { Some(id) } else { None })
+}
+
+pub fn post(fields: &Fields, hints: &Hints) -> Result<Post> {
+    #[derive(Deserialize)]
+    struct Tagged {
+        full_name: Option<Text>,
+        id: Option<String>,
+        bounding_box: Option<Polygon>,
+    }
+
+    let text = match optional::<Fields>("retweeted_status", fields.retweeted_status)? {
+        Some(ref original @ Fields { user: Some(User { screen_name: Some(ref handle), .. }), .. }) => {
+            tweet::retweet(&handle.0, &whole_text(original)?)
+        }
+        _ => whole_text(fields)?,
+    };
+    // Some archives have `coordinates` the wrong way round, so `geo` is asked first.
+    let location = match optional::<Point>("geo", fields.geo)?.and_then(Point::lat_lon) {
+        None => optional::<Point>("coordinates", fields.coordinates)?.and_then(Point::lon_lat),
+        point => point,
+    };
+    let place = optional::<Tagged>("place", fields.place)?.and_then(|place| {
+        let name = place.full_name.map(|name| name.0).or(place.id)?;
+        Some(Place { name, bbox: place.bounding_box.and_then(Polygon::bbox) })
+    });
+    let author = fields
+        .user
+        .as_ref()
+        .and_then(|user| Some(tweet::author(id(user.id_str, user.id)?, user.screen_name.clone(), user.name.clone())));
+    let reply_to = fields.in_reply_to_status_id_str.or(fields.in_reply_to_status_id);
+    Ok(Post::from(Tweet {
+        id: required("id", fields.id_str.or(fields.id))?,
+        first: first_version(fields)?,
+        time: time(&required::<String>("created_at", fields.created_at)?)?,
+        text,
+        lang: optional("lang", fields.lang)?,
+        reply_to: reply_to.and_then(|id| parse(id).ok()),
+        author: author.or_else(|| hints.owner.clone()),
+        location,
+        place,
+    }))
+}
+
+fn whole_text(fields: &Fields) -> Result<String> {
+    #[derive(Deserialize)]
+    struct Extended {
+        full_text: Option<Text>,
+    }
+
+    match optional::<Extended>("extended_tweet", fields.extended_tweet)?.and_then(|extended| extended.full_text) {
+        Some(text) => Ok(text.0),
+        None => required("text", fields.full_text.or(fields.text)).map(|Text(text)| text),
+    }
+}
+
+fn first_version(fields: &Fields) -> Result<Option<Serial>> {
+    #[derive(Deserialize)]
+    struct History {
+        #[serde(alias = "initialTweetId")]
+        initial_tweet_id: Option<Serial>,
+    }
+
+    #[derive(Deserialize)]
+    struct Info {
+        edit: Option<History>,
+    }
+
+    let archived = optional::<Info>("edit_info", fields.edit_info)?.and_then(|info| info.edit);
+    Ok(optional::<History>("edit_history", fields.edit_history)?
+        .or(archived)
+        .and_then(|history| history.initial_tweet_id))
+}
+
+fn time(text: &str) -> Result<Time> {
+    let formats = ["%a %b %d %H:%M:%S %z %Y", "%Y-%m-%d %H:%M:%S %z"];
+    let time = formats.iter().find_map(|format| Timestamp::strptime(format, text).ok()).or_else(|| text.parse().ok());
+    Ok(Time::from_micros(time.with_context(|| format!("`created_at`: {text:.64} is not a time"))?.as_microsecond()))
+}
+
+/// The entry of a personal archive's `account.js`.
+pub fn owner(account: &RawValue) -> Result<Author> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Account {
+        account_id: Serial,
+        username: Option<Text>,
+        account_display_name: Option<Text>,
+    }
+
+    parse(account).map(|Account { account_id, username, account_display_name }| {
+        tweet::author(account_id, username, account_display_name)
+    })
+}
+
+#[derive(Deserialize)]
+struct Ids {
+    id_str: Option<Serial>,
+    id: Option<Id>,
+}
+
+impl Ids {
+    fn id(self) -> Result<Serial> {
+        id(self.id_str, self.id).context("it has no exact `id`")
+    }
+}
+
+/// A delete may also be of a like or a direct message.
+pub fn delete(delete: &RawValue) -> Result<Option<Marker>> {
+    #[derive(Deserialize)]
+    struct Delete {
+        status: Option<Ids>,
+    }
+
+    parse::<Delete>(delete)?.status.map(|status| Ok(Marker::deleted(tweet::post_key(status.id()?)))).transpose()
+}
+
+pub fn scrub(scrub: &RawValue) -> Result<Marker> {
+    #[derive(Deserialize)]
+    struct Scrub {
+        user_id_str: Option<Serial>,
+        user_id: Option<Id>,
+        up_to_status_id_str: Option<Serial>,
+        up_to_status_id: Option<Id>,
+    }
+
+    let scrub: Scrub = parse(scrub)?;
+    let (user, up_to) = (id(scrub.user_id_str, scrub.user_id), id(scrub.up_to_status_id_str, scrub.up_to_status_id));
+    Ok(Marker::scrubbed(
+        tweet::user_key(user.context("it has no `user_id`")?),
+        up_to.context("it has no `up_to_status_id`")?,
+    ))
+}
+
+pub fn closed(user: &RawValue) -> Result<Marker> {
+    Ok(Marker::closed(tweet::user_key(parse::<Ids>(user)?.id()?), Time::now()))
+}

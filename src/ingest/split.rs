@@ -1,0 +1,164 @@
+//! Finds the records in a text, whether they are lines, items of an array, or printed over many lines.
+//!
+//! Between records it skips what only joins them. After a broken one it looks for the next line that begins like it.
+
+use memchr::{memchr, memchr_iter};
+use serde::de::{Deserialize, IgnoredAny};
+
+use super::{
+    Batch, Hints,
+    format::{Fault, Fields},
+};
+use crate::model::limits::BODY_BYTES;
+
+/// Records in a chunk, unless a page brings more at once.
+const CHUNK: usize = 256;
+/// A record that is unfinished at this size is tried again only as it grows by a quarter, so that time stays linear.
+const SMALL_BYTES: usize = 64 * 1024;
+/// The longest `NAME =` before the array of a script, and the deepest indent of a record.
+const LEAD_BYTES: usize = 100;
+
+/// Takes a text in pieces of any size, and gives what is in it.
+pub struct Splitter {
+    name: String,
+    buffer: Vec<u8>,
+    /// Where the unread part of the buffer starts, on which line, and after how much white space on that line.
+    start: usize,
+    line: u64,
+    indent: usize,
+    /// The unread size below which there is no use in trying.
+    wait_for: usize,
+    /// The indent of a broken record, whose end is being looked for.
+    lost: Option<usize>,
+    ended: bool,
+}
+
+impl Splitter {
+    /// `name` is what faults call the text.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            buffer: Vec::new(),
+            start: 0,
+            line: 1,
+            indent: 0,
+            wait_for: 0,
+            lost: None,
+            ended: false,
+        }
+    }
+
+    /// Adds the next piece, and says whether it is the last.
+    pub fn push(&mut self, piece: &[u8], last: bool) {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        self.buffer.extend_from_slice(piece);
+        self.ended = last;
+    }
+
+    /// The next few records, of those that are complete.
+    pub fn chunk(&mut self, hints: &mut Hints) -> Option<Batch> {
+        let mut batch = Batch::default();
+        while batch.len() < CHUNK
+            && let Some(length) = self.step(hints, &mut batch)
+        {
+            // The faults inside a page do not know where the page is.
+            for fault in batch.unreadable.iter_mut().rev().take_while(|fault| fault.place.is_empty()) {
+                fault.place = self.place();
+            }
+            let passed = &self.buffer[self.start..][..length];
+            self.line += memchr_iter(b'\n', passed).count() as u64;
+            self.indent = match passed {
+                [.., b'\n'] => 0,
+                [b' ' | b'\t'] => self.indent + 1,
+                _ => self.indent,
+            };
+            (self.start, self.wait_for) = (self.start + length, 0);
+        }
+        (batch.len() > 0).then_some(batch)
+    }
+
+    /// Deals with what comes next and gives its length, or `None` if more must arrive first.
+    fn step(&mut self, hints: &mut Hints, batch: &mut Batch) -> Option<usize> {
+        let rest = &self.buffer[self.start..];
+        if let Some(indent) = self.lost {
+            let found = next_record(rest, indent);
+            self.lost = self.lost.filter(|_| found.is_none());
+            return found.or(Some(rest.len().saturating_sub(2 * LEAD_BYTES)).filter(|length| *length > 0));
+        }
+        let cause = match rest.first()? {
+            b' ' | b'\t' | b'\r' | b'\n' | b',' | b';' | b'[' | b']' => return Some(1),
+            b'{' if !self.ended && rest.len() < self.wait_for && !rest.trim_ascii_end().ends_with(b"}") => return None,
+            b'{' => match record(rest, hints, batch) {
+                Ok((length, Ok(()))) => return Some(length),
+                Ok((length, Err(cause))) => {
+                    self.fault(batch, cause);
+                    return Some(length);
+                }
+                Err(error) if !error.is_eof() => format!("it is not JSON: {}", without_place(&error)),
+                Err(_) if rest.len() > BODY_BYTES => format!("the record is over the limit of {} MB", BODY_BYTES >> 20),
+                Err(_) if self.ended => "the record is cut off".into(),
+                Err(_) => {
+                    self.wait_for = if rest.len() < SMALL_BYTES { 0 } else { (rest.len() / 4 * 5).min(BODY_BYTES + 1) };
+                    return None;
+                }
+            },
+            _ => {
+                let lead = &rest[..rest.len().min(LEAD_BYTES)];
+                let line = memchr(b'\n', lead).map(|end| &lead[..end]);
+                let is_script = lead.starts_with(b"window.YTD.") || lead.starts_with(b"Grailbird.data.");
+                match (memchr(b'=', lead), line) {
+                    (Some(end), _) if is_script => return Some(end + 1),
+                    // A stream that was asked for with `delimited=length`.
+                    (_, Some(line)) if line.trim_ascii().iter().all(u8::is_ascii_digit) => return Some(line.len()),
+                    (_, None) if !self.ended && lead.len() < LEAD_BYTES => return None,
+                    _ => "it is not a JSON object".into(),
+                }
+            }
+        };
+        self.fault(batch, cause);
+        self.lost = Some(self.indent.min(LEAD_BYTES));
+        Some(1)
+    }
+
+    fn fault(&self, batch: &mut Batch, cause: String) {
+        batch.unreadable.push(Fault { place: self.place(), cause });
+    }
+
+    fn place(&self) -> String {
+        format!("{}:{}", self.name, self.line)
+    }
+}
+
+/// Reads the object that `text` begins with. Gives its length, and why it was of no use if it was not.
+fn record(text: &[u8], hints: &mut Hints, batch: &mut Batch) -> serde_json::Result<(usize, Result<(), String>)> {
+    let (length, read) = match first::<Fields>(text) {
+        Ok((fields, length)) => (length, fields.read(&text[..length], hints, batch)),
+        Err(error) if error.is_eof() => return Err(error),
+        Err(error) => (first::<IgnoredAny>(text)?.1, Err(error.into())),
+    };
+    let describe = |error: anyhow::Error| error.downcast_ref().map_or_else(|| format!("{error:#}"), without_place);
+    Ok((length, read.map_err(|error| format!("{:.300}", describe(error)))))
+}
+
+fn first<'a, T: Deserialize<'a>>(text: &'a [u8]) -> serde_json::Result<(T, usize)> {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter();
+    let value = values.next().expect("the text begins with a brace")?;
+    Ok((value, values.byte_offset()))
+}
+
+/// The parser counts from where it began, which is not where the file does.
+pub(super) fn without_place(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).into()
+}
+
+/// The first brace that opens a line at no more than `indent`, or that follows the end of an item there.
+fn next_record(text: &[u8], indent: usize) -> Option<usize> {
+    memchr_iter(b'\n', text).find_map(|end| {
+        let line = &text[end + 1..];
+        let depth = line.iter().take(indent).take_while(|byte| b" \t".contains(byte)).count();
+        let opening = [&b"{"[..], b"}, {", b"},{"].into_iter().find(|opening| line[depth..].starts_with(opening))?;
+        // A record that opens its line is left with its indent, for that to be counted.
+        Some(if opening.len() == 1 { end + 1 } else { end + depth + opening.len() })
+    })
+}

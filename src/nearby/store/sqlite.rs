@@ -1,0 +1,218 @@
+//! Posts in one SQLite file.
+
+use std::{cmp::Reverse, collections::BinaryHeap, num::NonZero, path::PathBuf};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use rusqlite::{Connection, OptionalExtension, Statement};
+
+use super::{Rank, Row, Selection, Store, Window};
+use crate::{
+    model::{Key, Location, to_json},
+    nearby::{Marker, Post, Serial, cells},
+    runtime::sqlite::Database,
+};
+
+/// The file's name in the data folder.
+pub const FILE: &str = "posts.db";
+const MIGRATIONS: &[&str] = &[include_str!("posts_1.sql")];
+const SELECTED: &str = "coalesce(source = ?, true) AND time >= ? AND time < ?";
+
+/// The embedded store of posts.
+pub struct Sqlite {
+    database: Database,
+    keep: Option<NonZero<u32>>,
+}
+
+impl Sqlite {
+    /// Opens or creates the file, which holds the last `keep` posts that were stored, or else all.
+    pub async fn open(path: PathBuf, keep: Option<NonZero<u32>>) -> Result<Self> {
+        Ok(Self { database: Database::open(path, MIGRATIONS).await?, keep })
+    }
+
+    /// Runs one query for each key.
+    async fn find<T: Send + 'static>(
+        &self,
+        query: &'static str,
+        keys: Vec<Key>,
+        read: fn(&rusqlite::Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let find = move |db: &Connection| {
+            let (mut query, mut found) = (db.prepare_cached(query)?, Vec::new());
+            for key in keys {
+                query.query_and_then([&*key], read)?.try_for_each(|item| item.map(|item| found.push(item)))?;
+            }
+            Ok(found)
+        };
+        self.database.readers().read(find).await
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn prepare(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn insert(&self, rows: Vec<Row>) -> Result<u64> {
+        let (keep, bodies) = (self.keep, rows.iter().map(|row| to_json(&row.post)).collect::<Vec<_>>());
+        let insert = move |db: &Connection| {
+            let mut insert = db.prepare_cached("INSERT OR IGNORE INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+            let stored = rows.iter().zip(&bodies).map(|(row, body)| write(&mut insert, row, body)).sum();
+            if let Some(keep) = keep {
+                db.execute("DELETE FROM posts WHERE rowid <= (SELECT max(rowid) FROM posts) - ?", [keep.get()])?;
+            }
+            stored
+        };
+        self.database.write(insert).await
+    }
+
+    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row>) -> Result<()> {
+        let amend = move |db: &Connection| {
+            let mut delete = db.prepare_cached("DELETE FROM posts WHERE key = ?")?;
+            gone.iter().try_for_each(|key| delete.execute([&**key]).map(drop))?;
+            let mut update = db.prepare_cached(
+                "UPDATE posts SET (source, time, author, cell, rank, lat, lon, body) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+                 WHERE key = ?1",
+            )?;
+            changed.iter().try_for_each(|row| write(&mut update, row, &to_json(&row.post)).map(drop))
+        };
+        self.database.write(amend).await
+    }
+
+    async fn delete(&self, selection: Selection) -> Result<u64> {
+        let (since, until) = selection.micros();
+        let query = format!("DELETE FROM posts WHERE {SELECTED}");
+        self.database.write(move |db| Ok(db.execute(&query, (selection.source, since, until))? as u64)).await
+    }
+
+    async fn posts(&self, keys: Vec<Key>) -> Result<Vec<Post>> {
+        self.find("SELECT body FROM posts WHERE key = ?", keys, post).await
+    }
+
+    async fn written_by(&self, authors: Vec<Key>) -> Result<Vec<Key>> {
+        self.find("SELECT key FROM posts WHERE author = ?", authors, |row| Ok(row.get_ref(0)?.as_str()?.parse()?)).await
+    }
+
+    async fn areas(&self) -> Result<Vec<i64>> {
+        let areas = |db: &Connection| {
+            let (mut next, mut areas) = (db.prepare_cached(NEXT_CELL)?, Vec::new());
+            let mut from = 0;
+            while let Some(area) = next_cell(&mut next, from, i64::MAX)?.and_then(cells::area_of) {
+                areas.push(area);
+                from = cells::cells_of(area).1 + 1;
+            }
+            Ok(areas)
+        };
+        self.database.readers().read(areas).await
+    }
+
+    async fn cells(&self, areas: Vec<i64>) -> Result<Vec<i64>> {
+        let cells = |db: &Connection| {
+            let (mut next, mut found) = (db.prepare_cached(NEXT_CELL)?, Vec::new());
+            for (mut from, last) in areas.into_iter().map(cells::cells_of) {
+                while let Some(cell) = next_cell(&mut next, from, last)? {
+                    found.push(cell);
+                    from = cell + 1;
+                }
+            }
+            Ok(found)
+        };
+        self.database.readers().read(cells).await
+    }
+
+    async fn newest(&self, window: Window) -> Result<Vec<(Rank, Location)>> {
+        self.database.readers().read(move |db| newest(db, &window)).await
+    }
+
+    async fn mark(&self, markers: Vec<Marker>) -> Result<()> {
+        let mark = move |db: &Connection| {
+            let mut raise = db.prepare_cached(
+                "INSERT INTO markers VALUES (?1, ?2, ?3, ?4) ON CONFLICT
+                 DO UPDATE SET floor = max(floor, ?2), scrub = max(scrub, ?3), first = coalesce(?4, first)",
+            )?;
+            for Marker { key, floor, scrub, first } in &markers {
+                raise.execute((&**key, floor.0, scrub.0, first.as_deref()))?;
+            }
+            Ok(db.execute_batch("UPDATE generation SET number = number + 1")?)
+        };
+        self.database.write(mark).await
+    }
+
+    async fn markers(&self, keys: Vec<Key>) -> Result<Vec<Marker>> {
+        self.find("SELECT * FROM markers WHERE key = ?", keys, marker).await
+    }
+
+    async fn generation(&self) -> Result<i64> {
+        self.database
+            .readers()
+            .read(|db| Ok(db.query_one("SELECT number FROM generation", [], |row| row.get(0))?))
+            .await
+    }
+
+    fn dump(&self, selection: Selection) -> BoxStream<'_, Result<Post>> {
+        self.database.stream(move |db, each| {
+            let (since, until) = selection.micros();
+            let mut selected = db.prepare(&format!("SELECT body FROM posts WHERE {SELECTED} ORDER BY rowid"))?;
+            selected.query_and_then((selection.source, since, until), post)?.try_for_each(|post| each(post?))
+        })
+    }
+
+    fn dump_markers(&self) -> BoxStream<'_, Result<Marker>> {
+        self.database.stream(|db, each| {
+            db.prepare("SELECT * FROM markers")?.query_and_then([], marker)?.try_for_each(|marker| each(marker?))
+        })
+    }
+}
+
+const NEXT_CELL: &str = "SELECT cell FROM posts WHERE cell BETWEEN ? AND ? ORDER BY cell LIMIT 1";
+
+fn next_cell(next: &mut Statement, from: i64, last: i64) -> Result<Option<i64>> {
+    Ok(next.query_row([from, last], |row| row.get(0)).optional()?)
+}
+
+/// Reads each cell only for as long as it beats the worst of the best so far.
+fn newest(db: &Connection, window: &Window) -> Result<Vec<(Rank, Location)>> {
+    let mut entries = db.prepare_cached(
+        "SELECT rank, lat, lon FROM posts WHERE cell = ? AND rank >= ? AND rank < ? ORDER BY rank DESC",
+    )?;
+    let mut best = BinaryHeap::<Reverse<(String, u64, u64)>>::with_capacity(window.limit + 1);
+    for cell in &window.cells {
+        let mut rows = entries.query((cell, &window.from.0, &window.before.0))?;
+        while let Some(row) = rows.next()? {
+            let rank = row.get_ref(0)?.as_str()?;
+            if best.len() == window.limit {
+                if best.peek().is_some_and(|Reverse((worst, ..))| **worst > *rank) {
+                    break;
+                }
+                best.pop();
+            }
+            best.push(Reverse((rank.into(), row.get::<_, f64>(1)?.to_bits(), row.get::<_, f64>(2)?.to_bits())));
+        }
+    }
+    let entry = |Reverse((rank, lat, lon))| Ok((Rank(rank), Location::new(f64::from_bits(lat), f64::from_bits(lon))?));
+    best.into_sorted_vec().into_iter().map(entry).collect()
+}
+
+fn write(statement: &mut Statement, Row { post, filing }: &Row, body: &str) -> Result<u64> {
+    let (author, filing) = (post.author.as_ref().map(|author| &*author.key), filing.as_ref());
+    let (cell, rank) = filing.map(|filing| (filing.cell, &filing.rank.0)).unzip();
+    let (lat, lon) = filing.map(|filing| (filing.spot.lat(), filing.spot.lon())).unzip();
+    Ok(statement.execute((&*post.key, &post.data.source, post.time.micros(), author, cell, rank, lat, lon, body))?
+        as u64)
+}
+
+fn post(row: &rusqlite::Row) -> Result<Post> {
+    Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?)
+}
+
+fn marker(row: &rusqlite::Row) -> Result<Marker> {
+    let (key, floor, scrub, first): (String, i64, i64, Option<String>) = row.try_into()?;
+    Ok(Marker {
+        key: key.parse()?,
+        floor: Serial(floor),
+        scrub: Serial(scrub),
+        first: first.map(Key::new).transpose()?,
+    })
+}
