@@ -2,19 +2,20 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 SERVICES := deploy/services/services
 # Tests start servers and wait on them, so more of them than cores run at once.
-export RUST_TEST_THREADS ?= 3
+export RUST_TEST_THREADS ?= 4
 
-.PHONY: run test test-cluster lint bench services services-env services-stop
+.PHONY: run demo test test-cluster lint bench deb services services-env services-stop
 
 run:
-	cargo run --release --locked -- feed-server
+	cargo run --release --locked -- up
+
+demo:
+	folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	env -u CASSANDRA_URL -u REDIS_URL -u MONGODB_URL PLATFORM_DATA_DIR="$$folder" \
+	  cargo run --release --locked -- up --config config/demo.toml
 
 test:
-ifneq ($(filter true,$(CI))$(shell command -v micromamba),)
-	$(SERVICES) with cargo test --locked -- --skip three_nodes $(TEST)
-else
-	@tests/without-micromamba $(TEST)
-endif
+	@tests/run $(TEST)
 
 test-cluster:
 	$(SERVICES) with cargo test --locked --test platform three_nodes
@@ -22,12 +23,17 @@ test-cluster:
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck .ci/run $(SERVICES) tests/without-micromamba tests/activities/worker examples/*.sh
+	shellcheck .ci/run $(SERVICES) deploy/package/{build,postinst,prerm} tests/run tests/activities/worker examples/*.sh
 	$(SERVICES) tool ruff check --no-cache tests
 	luacheck --quiet src benches
+	$(SERVICES) tool eslint --config .ci/eslint.config.mjs --max-warnings 0 src/http/pages .ci
 
 bench:
 	$(SERVICES) with cargo bench --locked --bench platform -- $(BENCH)
+
+deb:
+	cargo build --release --locked
+	deploy/package/build target/release/platform target
 
 services:
 	$(SERVICES) start

@@ -1,10 +1,6 @@
 //! Invented users, subscriptions and posts, the same on every run.
 
-use std::{
-    io::{BufWriter, Write},
-    process::Stdio,
-    time::Instant,
-};
+use std::io::{BufWriter, Write};
 
 use itertools::Itertools;
 
@@ -74,12 +70,6 @@ pub fn import(site: &Site, lines: impl Iterator<Item = String>) -> (f64, f64) {
     let mut file = BufWriter::new(std::fs::File::create(site.path("import.jsonl")).unwrap());
     let count = lines.map(|line| writeln!(file, "{line}").unwrap()).count();
     file.into_inner().unwrap().sync_all().unwrap();
-    let (started, mut peak) = (Instant::now(), 0);
-    let mut import = site.command("feed import import.jsonl").stdout(Stdio::null()).spawn().unwrap();
-    while import.try_wait().unwrap().is_none() {
-        peak = peak.max(crate::support::process::megabytes(import.id(), "VmHWM").unwrap_or(0));
-        std::thread::sleep(std::time::Duration::from_millis(20));
-    }
-    assert!(import.wait().unwrap().success());
-    (count as f64 / started.elapsed().as_secs_f64(), peak as f64)
+    let (seconds, peak) = crate::report::run_to_end(&mut site.command("feed import import.jsonl"));
+    (count as f64 / seconds, peak)
 }

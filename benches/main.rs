@@ -6,19 +6,23 @@ mod community;
 mod fan_out;
 mod feeds;
 mod listen;
+mod live;
 mod load;
+mod nearby;
 mod report;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod tweets;
 mod valkey;
+mod width;
 
 use std::process::ExitCode;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const NAMES: [&str; 4] = ["feeds", "cassandra", "listen", "activities"];
+const NAMES: [&str; 7] = ["feeds", "cassandra", "live", "listen", "activities", "nearby", "width"];
 
 fn main() -> ExitCode {
     if std::env::var_os(activities::AS_RUNNER).is_some() {
@@ -33,6 +37,9 @@ fn main() -> ExitCode {
             "feeds" => runtime.block_on(feeds::run()),
             "cassandra" => runtime.block_on(cassandra::run()),
             "listen" => runtime.block_on(listen::run()),
+            "live" => runtime.block_on(live::run()),
+            "nearby" => runtime.block_on(nearby::run()),
+            "width" => runtime.block_on(width::run()),
             _ => runtime.block_on(activities::run()),
         }
     }

@@ -33,10 +33,10 @@ pub async fn run(
     platform: &Platform,
     role: impl AsyncFnOnce(&Opened<'_>, CancellationToken) -> Result<()>,
 ) -> Result<()> {
-    telemetry::start_metrics()?;
     trace::start()?;
     let (feed, posts, control) = Default::default();
     let opened = Opened { settings, platform, health: Health::starting(), feed, posts, control };
+    telemetry::start_metrics(opened.health.clone())?;
     if let Some(address) = arguments.health.or(settings.health) {
         let socket = bind(address).await?;
         tracing::info!(url = format!("http://{}", socket.local_addr()?), "serving health");

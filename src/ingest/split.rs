@@ -131,6 +131,8 @@ impl Splitter {
 
 /// Reads the object that `text` begins with. Gives its length, and why it was of no use if it was not.
 fn record(text: &[u8], hints: &mut Hints, batch: &mut Batch) -> serde_json::Result<(usize, Result<(), String>)> {
+    // The parser takes a number that is cut off after one of these for a wrong one, and not for an unfinished one.
+    let text = &text[..text.len() - text.iter().rev().take(2).take_while(|byte| b"-+.eE".contains(byte)).count()];
     let (length, read) = match first::<Fields>(text) {
         Ok((fields, length)) => (length, fields.read(&text[..length], hints, batch)),
         Err(error) if error.is_eof() => return Err(error),

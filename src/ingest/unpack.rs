@@ -136,7 +136,15 @@ fn looks_like_posts(head: &[u8], expected: bool) -> bool {
     if head.starts_with(b"window.YTD.") {
         return SCRIPTS.iter().any(|script| head.starts_with(script.as_bytes()));
     }
-    expected || head.starts_with(SCRIPTS[3].as_bytes()) || head.starts_with(b"{\"") || head.starts_with(b"[{")
+    // Text in UTF-16 starts with a byte-order mark, and then has its brace.
+    let wide = matches!(head, [0xFF, 0xFE, b'{' | b'[', ..] | [0xFE, 0xFF, 0, b'{' | b'[', ..]);
+    let json = head
+        .strip_prefix(b"[")
+        .unwrap_or(head)
+        .trim_ascii_start()
+        .strip_prefix(b"{")
+        .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""));
+    expected || wide || json || head.starts_with(SCRIPTS[3].as_bytes())
 }
 
 /// The bytes of one file, and of all that has been unpacked from it.

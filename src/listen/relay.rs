@@ -41,6 +41,7 @@ impl Relay {
     /// Relays until `stop`, whenever no other process does.
     pub async fn run(&self, control: &Arc<dyn Store>, lease: Duration, health: &Health, stop: &CancellationToken) {
         let (leasing, check) = (health.passing("relay lease"), health.passing("relay"));
+        let gaps = metrics::counter!("platform_relay_gaps_total");
         // Kept across leases, since a loss of Redis takes the lease and the pin together.
         let mut last = None::<Bookmark>;
         while let Some(hold) = Hold::take(control, "relay", lease, &leasing, stop).await {
@@ -51,7 +52,7 @@ impl Relay {
                     let turn = async {
                         let Bulletins { bulletins, bookmark, gap } = self.feed.bulletins(after).await?;
                         if gap || last.is_some_and(|last| last.epoch != bookmark.epoch) {
-                            metrics::counter!("platform_relay_gaps_total").increment(1);
+                            gaps.increment(1);
                             tracing::error!(
                                 "gap: the journal may have lost changes; `platform listen republish KIND` publishes a kind afresh"
                             );

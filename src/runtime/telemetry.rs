@@ -38,13 +38,14 @@ pub fn start_logs(settings: &Settings) -> Result<()> {
 }
 
 /// Starts collecting metrics. Only a role does, once.
-pub fn start_metrics() -> Result<()> {
+pub fn start_metrics(health: super::Health) -> Result<()> {
     let registry = PrometheusBuilder::new().set_buckets(SECONDS)?.install_recorder()?;
     let registry = REGISTRY.get_or_init(|| registry);
-    tokio::spawn(async {
+    tokio::spawn(async move {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             registry.run_upkeep();
+            metrics::gauge!("platform_failing_checks").set(health.failing().len() as f64);
         }
     });
     Ok(())

@@ -1,7 +1,5 @@
 //! Feed servers on Cassandra, when a link or a server fails.
 
-use std::time::Duration;
-
 use event_platform::{
     feed::{Feed, Tuning},
     runtime::Health,

@@ -8,6 +8,7 @@ mod on_servers {
     mod delivery;
     mod own_servers;
     mod publishing;
+    mod relay;
 }
 
 /// A subscriber whose command adds each body to the file NAME.log, then runs `script` with it in `$body`.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 #[derive(Clone)]
 pub struct Api {
-    client: Client,
+    pub client: Client,
     pub url: String,
     pub token: String,
 }

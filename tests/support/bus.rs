@@ -22,7 +22,11 @@ impl Bus {
     }
 
     pub fn on(url: &str, settings: &str) -> Self {
-        let (mut site, exchange) = (Site::embedded(), unique("test"));
+        Self::at(Site::embedded(), url, settings)
+    }
+
+    pub fn at(mut site: Site, url: &str, settings: &str) -> Self {
+        let exchange = unique("test");
         site.set("AMQP_HOST", url);
         site.set("EXCHANGE_NAME", &exchange);
         site.write("platform.toml", settings.replace("EXCHANGE", &exchange));

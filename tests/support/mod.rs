@@ -1,21 +1,26 @@
 //! What the tests stand on.
 
 mod api;
+mod browser;
 mod bus;
+mod events;
 pub mod process;
 mod relay;
 mod service;
 mod site;
+mod upstream;
 mod web;
 
 use std::time::{Duration, Instant};
 
 pub use api::{Api, keys};
+pub use browser::{Browser, ENTER};
 pub use bus::Bus;
 pub use process::{Output, Process};
 pub use relay::{Fuse, Relay};
 pub use service::{Certificate, Service, free_port, tool};
 pub use site::{Site, Store, server_url};
+pub use upstream::{Call, Upstream, commit, located, tweet};
 pub use web::Web;
 
 /// Waits for something that must happen. The limit is generous: it only keeps a failure from hanging.

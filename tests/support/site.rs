@@ -29,7 +29,7 @@ pub fn server_url(variable: &str) -> String {
 pub struct Site {
     pub folder: TempDir,
     pub env: BTreeMap<String, String>,
-    /// The environment with which to drop its keyspace.
+    /// The environment with which to drop its keyspace and its database.
     cleanup: Option<BTreeMap<String, String>>,
 }
 
@@ -48,9 +48,26 @@ impl Site {
             return Self::embedded();
         }
         let mut site = Self::on_cassandra(&server_url("CASSANDRA_URL"));
+        site.set("PLATFORM_ACTIVITIES_PREFIX", unique("test"));
         site.run("db init").await.ok();
         site.cleanup = Some(site.env.clone());
         site
+    }
+
+    /// A site whose posts are in `store`.
+    pub fn with_posts_on(store: Store) -> Self {
+        let mut site = Self::embedded();
+        if store == Store::Servers {
+            site.add_mongodb();
+        }
+        site
+    }
+
+    pub fn add_mongodb(&mut self) {
+        let mut url = url::Url::parse(&server_url("MONGODB_URL")).unwrap();
+        url.set_path(&unique("test"));
+        self.set("MONGODB_URL", url);
+        self.cleanup = Some(self.env.clone());
     }
 
     /// A site with a new keyspace name on the cluster at `url`, and no schema yet.
@@ -134,7 +151,10 @@ impl Site {
         let (folder, cassandra, redis) = (value("PLATFORM_DATA_DIR"), value("CASSANDRA_URL"), value("REDIS_URL"));
         let text = format!("data_dir = {folder}\nfeed.cassandra.url = {cassandra}\nredis.url = {redis}\n{own}");
         let broker = format!("amqp.url = {}\namqp.exchange = {}", value("AMQP_HOST"), value("EXCHANGE_NAME"));
-        Layers::parse(&format!("{broker}\n{text}")).unwrap().settings().unwrap()
+        Layers::parse(&format!("{broker}\nnearby.mongodb.url = {}\n{text}", value("MONGODB_URL")))
+            .unwrap()
+            .settings()
+            .unwrap()
     }
 
     pub fn home(&self, variables: &[(&str, &str)]) -> Home {

@@ -42,7 +42,7 @@ export function age(time) {
 /** JSON whose numbers are written back as they came, however large. */
 export const parse = (text) =>
   JSON.parse(text, (_, value, { source } = {}) =>
-    typeof value === "number" && source && String(value) !== source && Math.abs(value) > 2 ** 53 ? JSON.rawJSON(source) : value,
+    typeof value === "number" && source && String(value) !== source && Math.abs(value) >= 2 ** 53 ? JSON.rawJSON(source) : value,
   );
 
 /** Calls the API, and asks for a sign-in when it needs one. */

@@ -1,7 +1,5 @@
 //! The nearby page and the console. They hold no data, so they need no token, and they load nothing from other hosts.
 
-mod land;
-
 use axum::{
     Router,
     http::{HeaderName, header},
@@ -12,11 +10,12 @@ use super::Settings;
 
 const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 12] = [
+const FILES: [(&str, &str, &str); 13] = [
     ("/", HTML, include_str!("nearby.html")),
     ("/console", HTML, include_str!("console.html")),
     ("/assets/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("icon.svg")),
+    ("/assets/land.svg", "image/svg+xml", include_str!("land.svg")),
     ("/assets/common.js", SCRIPT, include_str!("common.js")),
     ("/assets/nearby.js", SCRIPT, include_str!("nearby.js")),
     ("/assets/coordinates.js", SCRIPT, include_str!("coordinates.js")),
@@ -45,9 +44,5 @@ pub fn routes(settings: &Settings) -> Router {
             (header::CACHE_CONTROL, "no-cache".into()),
         ]
     };
-    let files = FILES
-        .into_iter()
-        .fold(Router::new(), |routes, (path, kind, text)| routes.route(path, get((headers(kind), text))));
-    let headers = headers("image/svg+xml");
-    files.route("/assets/land.svg", get(async move || (headers, land::svg().await)))
+    FILES.into_iter().fold(Router::new(), |routes, (path, kind, text)| routes.route(path, get((headers(kind), text))))
 }

@@ -26,11 +26,11 @@ const SIGHTS: [&str; 8] = [
     "A queue round the block",
     "Live music",
     "Fresh bread",
-    "A double rainbow 🌈",
+    "A double rainbow",
     "Someone's lost umbrella",
-    "A very good dog 🐕",
+    "A very good dog",
     "Free books",
-    "The best coffee so far ☕",
+    "The best coffee so far",
 ];
 const SPOTS: [&str; 6] =
     ["by the river", "at the market", "outside the station", "in the park", "on the corner", "near the old bridge"];

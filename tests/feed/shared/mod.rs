@@ -1,7 +1,10 @@
 //! What every feed store promises.
 
 mod cascades;
+mod chronologic;
 mod durability;
+mod live;
+mod notifications;
 mod property;
 mod timelines;
 mod transfer;

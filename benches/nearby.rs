@@ -1,0 +1,148 @@
+//! Ingest beside `mongoimport`, and the search beside MongoDB's own `$geoWithin`.
+
+use std::{
+    io::{BufWriter, Write},
+    time::Instant,
+};
+
+use event_platform::{model::Location, nearby::Search};
+use futures::TryStreamExt;
+use mongodb::{
+    Client, Database,
+    bson::{Bson, Document, RawDocumentBuf, doc},
+};
+
+use crate::{
+    report::{at_least, at_most, figure, repeat, run_to_end},
+    support::{Site, Store, tool},
+    tweets::{self, CENTRE, EDGE},
+};
+
+const POSTS: u64 = 1_000_000;
+const PLACES: [(&str, (f64, f64)); 3] = [
+    ("the dense centre", CENTRE),
+    ("just outside", (CENTRE.0 + EDGE + 0.03, CENTRE.1)),
+    ("an empty area", (45.0, -110.0)),
+];
+const STORES: [&str; 2] = ["SQLite", "MongoDB"];
+
+pub async fn run() {
+    let (files, sites) = (Site::embedded(), [Store::Embedded, Store::Servers].map(Site::with_posts_on));
+    let (mut seconds, mut peak, mut searches) = ([0.0; 2], 0.0_f64, Vec::new());
+    for numbers in [0..POSTS / 10, POSTS / 10..POSTS] {
+        let (file, held) = (files.path("tweets.jsonl"), numbers.end);
+        figure("bytes in a tweet", "", vec![tweets::write(&file, numbers.clone()) as f64 / numbers.count() as f64]);
+        for (index, site) in sites.iter().enumerate() {
+            let (took, memory) = run_to_end(site.command("ingest").arg(&file));
+            (seconds[index], peak) = (seconds[index] + took, peak.max(memory));
+            searches.push(search(site, &format!("{}, {held} posts", STORES[index])).await);
+        }
+    }
+    drop(files);
+    let rates = [0, 1]
+        .map(|index| figure(&format!("raw tweets into {}", STORES[index]), "/s", vec![POSTS as f64 / seconds[index]]));
+    let database = Client::with_uri_str(&sites[1].env["MONGODB_URL"]).await.unwrap().default_database().unwrap();
+    let (plain, indexed) = mongoimport(&database).await;
+    database
+        .run_command(
+            doc! {"createIndexes": "posts", "indexes": [{"name": "geo", "key": {"point": "2dsphere", "micros": -1}}]},
+        )
+        .await
+        .unwrap();
+    let mut theirs = Vec::new();
+    for (name, place) in PLACES {
+        theirs.push(
+            repeat(&format!("$geoWithin and sort: {name}"), "ms", async || {
+                mean(async || within(&database, place).await).await
+            })
+            .await,
+        );
+    }
+
+    at_least("into SQLite, times mongoimport of small documents", rates[0] / plain, 2.0);
+    at_least("into MongoDB, times mongoimport with the same indexes", rates[1] / indexed, 1.0);
+    at_most("peak memory of ingest, MB", peak, 200.0);
+    for (index, store) in STORES.iter().enumerate() {
+        let (tenth, whole) = (&searches[index], &searches[2 + index]);
+        for (place, goal) in [20.0, 1.0, 1.0].into_iter().enumerate() {
+            at_least(&format!("{store}, {}, times $geoWithin", PLACES[place].0), theirs[place] / whole[place], goal);
+        }
+        at_most(&format!("{store}, the centre at ten times the posts"), whole[0] / tenth[0], 2.0);
+    }
+}
+
+/// The milliseconds of one call, over at least half a second.
+async fn mean(mut call: impl AsyncFnMut()) -> f64 {
+    call().await;
+    let (started, mut calls) = (Instant::now(), 0.0);
+    while started.elapsed().as_millis() < 500 {
+        call().await;
+        calls += 1.0;
+    }
+    started.elapsed().as_secs_f64() * 1e3 / calls
+}
+
+/// Through the library, as the baseline is through its driver.
+async fn search(site: &Site, label: &str) -> Vec<f64> {
+    let (posts, server, mut times) = (site.settings(&[]).open_posts().await.unwrap(), site.serve().await, Vec::new());
+    for (name, (lat, lon)) in PLACES {
+        let search = Search::new(Location::new(lat, lon).unwrap(), None, None).unwrap();
+        let once =
+            async || assert_eq!(posts.search(&search).await.unwrap().events.len(), if lat == 45.0 { 0 } else { 50 });
+        times.push(repeat(&format!("{label}: {name}"), "ms", async || mean(once).await).await);
+    }
+    let path = format!("/v1/nearby?lat={}&lon={}", CENTRE.0, CENTRE.1);
+    repeat(&format!("{label}: the centre through HTTP"), "ms", async || {
+        mean(async || assert_eq!(server.get(&path).await.status, 200)).await
+    })
+    .await;
+    times
+}
+
+/// Widens the circle until it has a page. That is less work than rings, which would each need a query.
+async fn within(database: &Database, (lat, lon): (f64, f64)) {
+    for km in [1.0, 2.0, 5.0, 10.0] {
+        let filter = doc! {"point": {"$geoWithin": {"$centerSphere": [[lon, lat], km / 6378.1]}}};
+        let found = database
+            .collection::<RawDocumentBuf>("posts")
+            .find(filter)
+            .sort(doc! {"micros": -1})
+            .limit(50)
+            .await
+            .unwrap();
+        if found.try_collect::<Vec<_>>().await.unwrap().len() == 50 {
+            return;
+        }
+    }
+}
+
+/// Its rates for small documents with no index, and for the very documents that ingest made, with their indexes.
+async fn mongoimport(database: &Database) -> (f64, f64) {
+    let site = Site::with_posts_on(Store::Servers);
+    site.run("db init").await.ok();
+    let [mut small, mut same] =
+        ["small.json", "posts.json"].map(|name| BufWriter::new(std::fs::File::create(site.path(name)).unwrap()));
+    let mut stored = database.collection::<RawDocumentBuf>("posts").find(doc! {}).await.unwrap();
+    while let Some(document) = stored.try_next().await.unwrap() {
+        let document: Document = document.try_into().unwrap();
+        let text = document.get_document("post").unwrap().get_document("data").unwrap().get("text");
+        let few = doc! {"_id": document.get("_id"), "micros": document.get("micros"), "point": document.get("point"), "text": text};
+        writeln!(small, "{}", Bson::from(few).into_relaxed_extjson()).unwrap();
+        writeln!(same, "{}", Bson::from(document).into_relaxed_extjson()).unwrap();
+    }
+    for file in [small, same] {
+        file.into_inner().unwrap().sync_all().unwrap();
+    }
+    let import = |label: &str, name: &str| {
+        let mut command = tool("mongoimport");
+        command.args(["--quiet", "--numInsertionWorkers=2", "--uri", &site.env["MONGODB_URL"]]).arg(site.path(name));
+        figure(label, "/s", vec![POSTS as f64 / run_to_end(&mut command).0])
+    };
+    run_to_end(tool("mongoimport").arg("--version"));
+    let rates = (
+        import("mongoimport: small documents, no index", "small.json"),
+        import("mongoimport: the same documents and indexes", "posts.json"),
+    );
+    Client::with_uri_str(&site.env["MONGODB_URL"]).await.unwrap().default_database().unwrap().drop().await.unwrap();
+    rates
+}

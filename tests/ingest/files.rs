@@ -1,0 +1,145 @@
+//! Files, archives and pipes.
+
+use std::{io::Write, process::Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use super::counts;
+use crate::support::{Site, lines, tweet};
+
+fn tweets(ids: std::ops::Range<u64>) -> Vec<u8> {
+    lines(ids.map(|id| tweet(id, 30.0, -97.0))).into()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    packer.write_all(bytes).unwrap();
+    packer.finish().unwrap()
+}
+
+fn bzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packer = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
+    packer.write_all(bytes).unwrap();
+    packer.finish().unwrap()
+}
+
+fn tar(members: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, bytes) in members {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        archive.append_data(&mut header, name, &**bytes).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+fn zip(members: &[(&str, String)]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, text) in members {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(text.as_bytes()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+#[tokio::test]
+async fn a_folder_of_nested_archives_is_read_past_a_corrupt_member() {
+    let site = Site::embedded();
+    let day = tar(&[
+        ("17/04.json.bz2", b"BZh91AY&SY is not bzip2".into()),
+        ("17/._05.json.bz2", bzip(&tweets(1..3))),
+        ("17/05.json.bz2", [bzip(&tweets(1..3)), bzip(&tweets(3..5))].concat()),
+        ("README", b"Not posts".into()),
+    ]);
+    std::fs::create_dir_all(site.path("in/deeper")).unwrap();
+    site.write("in/month.tar.gz", gzip(&tar(&[("day.tar", day)])));
+    site.write("in/deeper/named.wrongly", [gzip(&tweets(5..7)), gzip(&tweets(7..9))].concat());
+    site.write("in/deeper/a.zst", zstd::encode_all(&*tweets(9..11), 0).unwrap());
+    let utf16 =
+        format!("\u{FEFF}{}", tweet(11, 1.0, 1.0)).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    site.write("in/windows.txt", utf16);
+    site.write("in/empty.json", "");
+    let output = site.run("ingest in in/empty.json --json").await;
+    output.fails_with("in/month.tar.gz/day.tar/17/04.json.bz2: ");
+    output.fails_with("in/empty.json holds no posts");
+    assert_eq!(counts(&output.stdout), [11, 0, 0, 0, 1]);
+}
+
+#[tokio::test]
+async fn a_personal_archive_gives_its_owners_posts_and_nothing_private() {
+    let site = Site::embedded();
+    let own = |id| {
+        let mut own = tweet(id, 30.0, -97.0);
+        own["user"].take();
+        json!([{"tweet": own}])
+    };
+    let account = json!([{"account": {"accountId": "8", "username": "eight"}}]);
+    let archive = zip(&[
+        ("data/tweets.js", format!("window.YTD.tweets.part0 = {:#}", own(1))),
+        ("data/deleted-tweets.js", format!("window.YTD.deleted_tweets.part0 = {}", own(2))),
+        ("data/account.js", format!("window.YTD.account.part0 = {account}")),
+        ("Your archive.html", "<html>".into()),
+    ]);
+    site.write("archive.zip", &archive);
+    assert_eq!(counts(&site.run("ingest archive.zip --json").await.ok()), [1, 0, 0, 1, 0]);
+    assert_eq!(counts(&site.pipe("ingest - --json", archive).await.ok()), [0, 1, 0, 1, 0]);
+    assert_eq!(site.posts().await[0]["data"]["url"], "https://x.com/eight/status/1");
+}
+
+#[tokio::test]
+async fn limits_are_named_and_the_rest_goes_on() {
+    let site = Site::embedded();
+    site.write("bomb.json.zst", zstd::encode_all(std::io::Read::take(std::io::repeat(b'x'), 1 << 30), 1).unwrap());
+    site.write("endless.json", [format!("{{\"text\": \"{}\n", "x".repeat(17 << 20)).into(), tweets(1..2)].concat());
+    let output = site.run("ingest bomb.json.zst endless.json --json").await;
+    output.fails_with("bomb.json.zst: it expands past the limit of 500 times");
+    output.fails_with("endless.json:1: the record is over the limit of 16 MB");
+    assert_eq!(counts(&output.stdout)[0], 1);
+    site.run("ingest missing.json").await.fails_with("missing.json is not a file");
+    site.run("ingest").await.fails_with("there is nothing to ingest");
+}
+
+#[tokio::test]
+async fn a_lone_post_on_a_pipe_is_stored_at_once_and_ctrl_c_gives_the_account() {
+    let site = Site::embedded();
+    let mut command = site.command("ingest - --json");
+    let mut ingest = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut pipe = ingest.stdin.take().unwrap();
+    pipe.write_all(&tweets(1..2)).unwrap();
+    site.comes_to_hold(1).await;
+    kill_process(Pid::from_child(&ingest), Signal::INT).unwrap();
+    assert_eq!(counts(&String::from_utf8(ingest.wait_with_output().unwrap().stdout).unwrap()), [1, 0, 0, 0, 0]);
+}
+
+#[tokio::test]
+async fn with_feed_true_replies_are_subevents_and_deletes_spare_other_peoples() {
+    let site = Site::embedded();
+    site.write("platform.toml", "source.files = { type = 'files', action.feed = true }");
+    let (api, mut reply) = (site.serve().await, tweet(2, 0.0, 0.0));
+    (reply["in_reply_to_status_id_str"], reply["user"]["id"]) = (json!("1"), json!(8));
+    api.subscribe("me", "twitter:user:7").await;
+    assert_eq!(site.ingest([tweet(1, 30.0, -97.0), reply, tweet(3, 30.0, -97.0)]).await, [2, 0, 1, 0, 0]);
+    let page =
+        async || serde_json::from_str::<Value>(&site.run("feed read me --json").await.ok()).unwrap()["events"].take();
+    let first = page().await[1].take();
+    assert_eq!(
+        (&first["objects"]["author"]["data"]["handle"], &first["subevents"][0]["key"]),
+        (&json!("seven"), &json!("twitter:2"))
+    );
+
+    site.ingest([json!({"delete": {"status": {"id": 1}}}), json!({"scrub_geo": {"user_id": 7, "up_to_status_id": 3}})])
+        .await;
+    site.ingest([tweet(1, 30.0, -97.0), tweet(3, 30.0, -97.0)]).await;
+    let left = page().await;
+    assert_eq!(
+        (left.as_array().unwrap().len(), &left[0]["key"], &left[0]["location"]),
+        (1, &json!("twitter:3"), &Value::Null)
+    );
+    site.ingest([json!({"user_delete": {"id": 7}})]).await;
+    let export = site.run("feed export").await.ok();
+    assert!(
+        export.contains("tweet 2") && !export.contains("tweet 3") && !export.contains(r#""key":"twitter:user:7""#),
+        "{export}"
+    );
+}
