@@ -5,11 +5,11 @@ use std::{
     time::Instant,
 };
 
-use event_platform::{model::Location, nearby::Search};
+use event_platform::{model::{Location, to_json}, nearby::Search};
 use futures::TryStreamExt;
 use mongodb::{
     Client, Database,
-    bson::{Bson, Document, RawDocumentBuf, doc},
+    bson::{Document, RawDocumentBuf, doc},
 };
 
 use crate::{
@@ -127,8 +127,8 @@ async fn mongoimport(database: &Database) -> (f64, f64) {
         let document: Document = document.try_into().unwrap();
         let text = document.get_document("post").unwrap().get_document("data").unwrap().get("text");
         let few = doc! {"_id": document.get("_id"), "micros": document.get("micros"), "point": document.get("point"), "text": text};
-        writeln!(small, "{}", Bson::from(few).into_relaxed_extjson()).unwrap();
-        writeln!(same, "{}", Bson::from(document).into_relaxed_extjson()).unwrap();
+        writeln!(small, "{}", to_json(&few)).unwrap();
+        writeln!(same, "{}", to_json(&document)).unwrap();
     }
     for file in [small, same] {
         file.into_inner().unwrap().sync_all().unwrap();
