@@ -4,7 +4,7 @@ SERVICES := deploy/services/services
 # Tests start servers and wait on them, so more of them than cores run at once.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: run demo test test-cluster lint bench deb services services-env services-stop
+.PHONY: run demo test test-cluster soak lint bench deb services services-env services-stop
 
 run:
 	cargo run --release --locked -- up
@@ -19,6 +19,11 @@ test:
 
 test-cluster:
 	$(SERVICES) with cargo test --locked --test platform three_nodes
+
+# The small disk is mounted in a namespace of its own, so it needs no root.
+soak:
+	export SOAK_DISK=$$(mktemp -d); trap 'rmdir "$$SOAK_DISK"' EXIT; $(SERVICES) with unshare --map-root-user --mount \
+	  sh -c 'mount -t tmpfs -o size=600m tmpfs "$$SOAK_DISK" && cargo test --locked --test platform soak -- --nocapture'
 
 lint:
 	cargo fmt --check

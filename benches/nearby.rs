@@ -5,7 +5,10 @@ use std::{
     time::Instant,
 };
 
-use event_platform::{model::{Location, to_json}, nearby::Search};
+use event_platform::{
+    model::{Location, to_json},
+    nearby::Search,
+};
 use futures::TryStreamExt;
 use mongodb::{
     Client, Database,

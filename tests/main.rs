@@ -10,5 +10,6 @@ mod ingest;
 mod listen;
 mod operating;
 mod pages;
+mod soak;
 mod story;
 mod support;

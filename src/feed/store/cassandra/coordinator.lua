@@ -135,7 +135,8 @@ end
 function commands.trim(age)
   local state = redis.call('HMGET', meta, 'trimmed_at', 'trim_to', 'number', 'pin')
   if math.abs(now - (state[1] or 0)) >= tonumber(age) then
-    redis.call('XTRIM', journal, 'MINID', digits(math.min(tonumber(state[2] or 0), tonumber(state[4]) or math.huge) + 1) .. '-0')
+    local last = math.min(tonumber(state[2] or 0), tonumber(state[4]) or math.huge)
+    redis.call('XTRIM', journal, 'MINID', digits(last + 1) .. '-0')
     redis.call('HSET', meta, 'trimmed_at', digits(now), 'trim_to', state[3] or 0)
   end
   return 1
