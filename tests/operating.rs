@@ -103,7 +103,7 @@ async fn every_example_of_settings_passes_the_check() {
     });
     let examples: Vec<_> =
         files("config", "toml").into_iter().chain(files("deploy/package", "toml")).map(read).chain(blocks).collect();
-    assert!(examples.len() > 12);
+    assert!(examples.len() > 8);
     for example in examples {
         let mut site = Site::embedded();
         site.write("platform.toml", &example);

@@ -83,8 +83,12 @@ impl Opened<'_> {
     pub async fn ingest(&self, names: &[String]) -> Result<Ingest> {
         let Settings { source, amqp, activities, .. } = self.settings;
         source.check(names, &self.platform.handlers, amqp.broker()?.is_some())?;
+        let mut tools = self.tools(names.iter().filter_map(|name| source.0.get(name)?.action.as_ref())).await?;
+        if source.any_is_mirrored() {
+            tools.feed = Some(self.feed().await?);
+        }
         Ok(Ingest {
-            tools: self.tools(names.iter().filter_map(|name| source.0.get(name)?.action.as_ref())).await?,
+            tools,
             sources: source.clone(),
             posts: self.posts().await?,
             control: self.control().await?.store,

@@ -33,7 +33,7 @@ pub use card::Audience;
 pub use groups::{Grouping, Groups};
 pub use live::{Live, Message, Update};
 pub use marks::Marks;
-pub use outbox::{Bulletin, Bulletins, Published};
+pub use outbox::{Bulletin, Changes, Published};
 pub use page::{Page, Paging};
 pub use reach::Timelines;
 pub use read::Subscriptions;

@@ -19,11 +19,15 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
     Error, Feed, Record,
-    record::{Stored, Subject},
+    record::{Notice, Stored, Subject},
     rules::{Step, Verb},
     store::{Bookmark, Extent, Pin, Store},
 };
-use crate::model::{Key, to_json};
+use crate::model::{Key, Text, Time, to_json};
+
+/// What is published afresh must outrank what a reader had before a restore, and not a write that is still landing.
+/// So its version is this long ago.
+const IN_FLIGHT_MICROS: i64 = 60_000_000;
 
 /// The kinds that are published.
 pub type Published = BTreeMap<Key, Selection>;
@@ -51,9 +55,9 @@ pub struct Bulletin {
 
 /// One read of the outbox.
 #[derive(Debug)]
-pub struct Bulletins {
-    /// In order.
-    pub bulletins: Vec<Bulletin>,
+pub struct Changes {
+    /// Those to the listed kinds, in order.
+    pub notices: Vec<Notice>,
     /// Where the next read starts.
     pub bookmark: Bookmark,
     /// Changes before these may have been lost.
@@ -91,6 +95,12 @@ impl Outbox {
         listed.map_or(Ok(()), |kind| Err(Error::Backlogged(kind.clone())))
     }
 
+    /// The kinds that a subject had and has, if they are listed.
+    fn kinds<'a>(&self, notice: &'a Notice) -> (Option<&'a Key>, Option<&'a Key>) {
+        let listed = |kind: &&Key| self.published.contains_key(*kind);
+        (notice.was.as_ref().and_then(|was| was.kind.as_ref()).filter(listed), notice.kind.as_ref().filter(listed))
+    }
+
     /// The bulletin of a subject that now has this `record` of `kind`, or no longer has.
     fn bulletin(
         &self,
@@ -107,8 +117,8 @@ impl Outbox {
             _ => Fields::new(),
         };
         if let Some((properties, data)) = properties.zip(body.get("data")) {
-            let mut data: Fields = serde_json::from_str(data.get())?;
-            data.retain(|name, _| properties.contains(name));
+            let mut data: BTreeMap<Text, &RawValue> = serde_json::from_str(data.get())?;
+            data.retain(|name, _| properties.contains(&name.0));
             body = Fields::from([("data".into(), to_raw_value(&data)?)]);
         }
         let (sort, key) = match subject {
@@ -134,30 +144,28 @@ impl Feed {
         !self.0.outbox.published.is_empty()
     }
 
-    /// The changes that follow `after`, or else the pin. Each has its key's state as it is now.
-    pub async fn bulletins(&self, after: Option<Bookmark>) -> Result<Bulletins> {
-        let (store, outbox) = (&self.0.loader.store, &self.0.outbox);
+    /// The changes that follow `after`, or else the pin.
+    pub async fn changes(&self, after: Option<Bookmark>) -> Result<Changes> {
+        let store = &self.0.loader.store;
         let after = if after.is_some() { after } else { store.pin(Pin::Ensure).await?.pin };
         let tail = store.journal(after).await?;
-        let Some(notices) = tail.notices else {
-            return Ok(Bulletins { bulletins: Vec::new(), bookmark: store.pin(Pin::Look).await?.start, gap: true });
+        let Some(mut notices) = tail.notices else {
+            return Ok(Changes { notices: Vec::new(), bookmark: store.pin(Pin::Look).await?.start, gap: true });
         };
-        let listed = |kind: &&Key| outbox.published.contains_key(*kind);
-        let notices = notices.iter().filter(|notice| !notice.origin.relayed).map(|notice| {
-            (
-                notice,
-                notice.was.as_ref().and_then(|was| was.kind.as_ref()).filter(listed),
-                notice.kind.as_ref().filter(listed),
-            )
-        });
-        let notices = notices.filter(|(_, was, is)| was.or(*is).is_some()).collect_vec();
-        let subjects = notices.iter().map(|(notice, ..)| notice.subject.clone()).unique().collect_vec();
-        let stored = if subjects.is_empty() { Vec::new() } else { store.records(subjects.clone()).await? };
+        notices.retain(|notice| !notice.origin.relayed && self.0.outbox.kinds(notice) != (None, None));
+        Ok(Changes { notices, bookmark: tail.bookmark, gap: false })
+    }
+
+    /// What to publish for some changes. Each has its key's state as it is now.
+    pub async fn bulletins(&self, notices: &[Notice]) -> Result<Vec<Bulletin>> {
+        let (store, outbox) = (&self.0.loader.store, &self.0.outbox);
+        let subjects = notices.iter().map(|notice| notice.subject.clone()).unique().collect_vec();
+        let stored = store.records(subjects.clone()).await?;
         let now: HashMap<_, _> = subjects.iter().zip(stored).collect();
 
         let mut bulletins = Vec::new();
-        for (notice, was, is) in notices {
-            let now = now[&notice.subject].as_ref();
+        for notice in notices {
+            let (now, (was, is)) = (now[&notice.subject].as_ref(), outbox.kinds(notice));
             let kind = now.and_then(|stored| stored.record.kind());
             // Whatever a later change has undone is left to that change.
             let gone = was
@@ -177,8 +185,7 @@ impl Feed {
                 });
             }
         }
-        let bulletins = bulletins.into_iter().unique_by(|bulletin| bulletin.id.clone()).collect();
-        Ok(Bulletins { bulletins, bookmark: tail.bookmark, gap: false })
+        Ok(bulletins.into_iter().unique_by(|bulletin| bulletin.id.clone()).collect())
     }
 
     /// An update for everything of one `kind`, a few at a time.
@@ -186,17 +193,20 @@ impl Feed {
         let store = &self.0.loader.store;
         let of_kind = store.dump().try_filter(move |record| std::future::ready(record.kind() == Some(kind)));
         of_kind
-            .try_chunks(500)
+            .try_chunks(200)
             .map_err(|failed| failed.1)
             .and_then(move |records| async move {
-                let subjects = records.iter().map(|record| record.subject()).collect_vec();
+                let (subjects, settled) = (
+                    records.iter().map(|record| record.subject()).collect_vec(),
+                    Time::now().micros() - IN_FLIGHT_MICROS,
+                );
                 let stored = subjects
                     .iter()
                     .zip(store.records(subjects.clone()).await?)
                     .filter_map(|(subject, stored)| Some((subject, stored?)));
                 (stored.filter(|(_, stored)| stored.record.kind() == Some(kind)))
                     .map(|(subject, Stored { record, written })| {
-                        self.0.outbox.bulletin(subject, (kind, "update"), Some(&record), written.micros())
+                        self.0.outbox.bulletin(subject, (kind, "update"), Some(&record), written.micros().max(settled))
                     })
                     .collect()
             })

@@ -38,6 +38,11 @@ impl Paging {
         Ok(Self { limit, cursor, ..Self::default() })
     }
 
+    /// How many items it holds, at most.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     /// The same page of only some events.
     pub fn only(self, filter: Filter) -> Self {
         Self { filter, ..self }
@@ -91,13 +96,13 @@ pub async fn page(loader: &Loader, source: Source<'_>, paging: Paging) -> Result
 }
 
 /// One event, as a page would show it.
-pub async fn event(loader: &Loader, key: &Key, audience: Audience) -> Result<Option<String>> {
+pub async fn event(loader: &Loader, key: &Key) -> Result<Option<String>> {
     let cards = loader.cards(&[Name::Event(key.clone())]).await?;
     if !cards[0].is_event() {
         return Ok(None);
     }
     let mut json = String::new();
-    write(loader, &mut json, 0, &cards, audience).await?;
+    write(loader, &mut json, 0, &cards, Audience::Trusted).await?;
     Ok(Some(json))
 }
 

@@ -38,7 +38,7 @@ impl Feed {
 
     /// The JSON of one event, as a page would show it.
     pub async fn event(&self, key: &Key) -> Result<Option<String>, Error> {
-        Ok(page::event(&self.0.loader, key, super::Audience::Trusted).await?)
+        Ok(page::event(&self.0.loader, key).await?)
     }
 
     /// One object.

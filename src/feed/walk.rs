@@ -12,7 +12,10 @@ use super::{
     loader::Loader,
     merge::{Lane, Route},
 };
-use crate::model::{Key, Position, limits::EXAMINED};
+use crate::model::{
+    Key, Position,
+    limits::{EXAMINED, PAGE_BYTES},
+};
 
 /// Events that are loaded at a time, which bounds what is loaded past a limit.
 pub const STRIDE: usize = 100;
@@ -82,11 +85,13 @@ impl<'a> Walk<'a> {
         Ok(stretch)
     }
 
-    /// The next `most` events that count, and whether they are all that there are.
+    /// The next `most` events that count, or as many as would fill a page, and whether they are all that there are.
     pub async fn take(mut self, most: usize) -> Result<(Stretch, bool)> {
         let (mut positions, mut cards) = Stretch::default();
-        while !self.ended && !self.is_tired() && cards.len() <= most {
-            let (more_positions, more_cards) = self.next((most - cards.len()).min(5 * STRIDE) + 1).await?;
+        let mut bytes = 0;
+        while !self.ended && !self.is_tired() && cards.len() <= most && bytes < PAGE_BYTES {
+            let (more_positions, more_cards) = self.next((most - cards.len()).min(STRIDE) + 1).await?;
+            bytes += more_cards.iter().map(|card| card.length()).sum::<usize>();
             positions.extend(more_positions);
             cards.extend(more_cards);
         }

@@ -65,7 +65,12 @@ fn preflight() -> Response {
     (StatusCode::NO_CONTENT, allowed).into_response()
 }
 
-fn admit<'a>(app: &'a App, route: &str, reads: bool, request: &mut Request) -> Result<SemaphorePermit<'a>, Problem> {
+fn admit<'a>(
+    app: &'a App,
+    route: &str,
+    reads: bool,
+    request: &mut Request,
+) -> Result<Option<SemaphorePermit<'a>>, Problem> {
     if !(app.settings.public_nearby && reads && NEARBY.contains(&route)) {
         let query = request.uri().query().filter(|_| route == LIVE).unwrap_or_default();
         let grant =
@@ -86,6 +91,10 @@ fn admit<'a>(app: &'a App, route: &str, reads: bool, request: &mut Request) -> R
         }
         request.extensions_mut().insert(grant);
     }
+    // Streams have a limit of their own, and thousands that reconnect at once must not crowd out pages.
+    if route == LIVE {
+        return Ok(None);
+    }
     let places = if reads { &app.reads } else { &app.writes };
-    places.try_acquire().map_err(|_| Code::Overloaded.because("too many requests are waiting for the store"))
+    places.try_acquire().map(Some).map_err(|_| Code::Overloaded.because("too many requests are waiting for the store"))
 }

@@ -68,10 +68,17 @@ impl Ingest {
         (report, remark): (&Report, impl Fn(&str)),
         stop: &CancellationToken,
     ) -> Result<()> {
-        let sink = Sink::new(self, name, &self.sources.0.get(name).cloned().unwrap_or_default(), None, stop)?;
+        let sink = Sink::new(self, name, &self.sources.0.get(name).cloned().unwrap_or_default(), report, None, stop)?;
         sink.prepare().await?;
         let (chunks, mut parsed) = mpsc::channel(CHUNKS);
-        let mut reader = Reader { chunks, hints, stop: stop.clone(), buffer: vec![0; READ_BYTES], found: false };
+        let mut reader = Reader {
+            chunks,
+            hints,
+            stop: stop.clone(),
+            buffer: vec![0; READ_BYTES],
+            found: false,
+            folder: String::new(),
+        };
         let progress = progress.clone();
         let reader = tokio::task::spawn_blocking(move || reader.all(&files, &progress));
         loop {
@@ -86,9 +93,7 @@ impl Ingest {
             let batch: Batch = chunks.into_iter().collect();
             batch.unreadable.iter().for_each(|Fault { place, cause }| remark(&format!("{place}: {cause}")));
             batch.remarks.iter().for_each(|text| remark(text));
-            let account =
-                sink.take(batch).await.context("the files were not read to their end; it is safe to run again")?;
-            report.add(&*self.control, name, &account).await;
+            sink.take(batch).await.context("the files were not read to their end; it is safe to run again")?;
         }
         ensure!(!stop.is_cancelled(), "stopped before the end; what was read is stored, and it is safe to run again");
         Ok(reader.await??)
@@ -102,6 +107,8 @@ struct Reader {
     buffer: Vec<u8>,
     /// Whether the path that is being read has had a post or a delete.
     found: bool,
+    /// That of the last text.
+    folder: String,
 }
 
 impl Reader {
@@ -133,6 +140,11 @@ impl Reader {
 
 impl unpack::Visitor for Reader {
     fn text(&mut self, name: &str, text: &mut dyn Read) -> io::Result<()> {
+        // An archive's owner wrote the posts beside its `account.js`, and no others.
+        let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
+        if folder != self.folder {
+            (self.hints.owner, self.folder) = (None, folder.into());
+        }
         let mut splitter = Splitter::new(name);
         loop {
             if self.stop.is_cancelled() {

@@ -87,6 +87,11 @@ impl Sources {
         self.0.get(name).map_or(name == DEMO, |source| source.kind != Kind::Files)
     }
 
+    /// Whether any has `action.feed = true`, so that every source's deletes must reach the feeds.
+    pub fn any_is_mirrored(&self) -> bool {
+        self.0.values().any(Settings::is_mirrored)
+    }
+
     pub(super) fn get(&self, name: &str) -> Result<Settings> {
         let demo = || (name == DEMO).then(|| Settings { kind: Kind::Demo, ..Settings::default() });
         let found = self.0.get(name).cloned().or_else(demo);
@@ -167,8 +172,8 @@ impl Settings {
             "`locations` is up to 25 boxes of [west, south, east, north]"
         );
         ensure!(
-            self.collections.len() <= 100 && self.dids.len() <= 10_000,
-            "Jetstream takes 100 `collections` and 10,000 `dids`"
+            self.collections.len() <= 100 && self.dids.len() <= 1_000,
+            "a source takes 100 `collections` and 1,000 `dids`, which must fit in a URL; use several"
         );
         let streams = ["public", "public/local", "public/remote", "hashtag", "hashtag/local", "user"];
         ensure!(
@@ -180,6 +185,10 @@ impl Settings {
             "`tag` and the hashtag streams go together"
         );
         Ok(())
+    }
+
+    pub(super) fn is_mirrored(&self) -> bool {
+        self.action.as_ref().is_some_and(action::Settings::is_plain_feed)
     }
 
     pub(super) fn url(&self) -> Url {

@@ -6,90 +6,106 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
-use super::{Batch, Ingest, Settings, mirror, settings::Keep};
+use super::{Batch, Ingest, Report, Settings, mirror, settings::Keep};
 use crate::control::Account;
 use crate::{
     action::{Action, Message},
     feed::Feed,
     model::to_json,
-    nearby::{Kept, Post, Posts},
+    nearby::{Kept, Markers, Post},
     runtime::{Backoff, Check},
 };
 
-pub struct Sink {
-    source: String,
-    posts: Posts,
+pub struct Sink<'a> {
+    ingest: &'a Ingest,
+    source: &'a str,
+    report: &'a Report,
     everything: bool,
-    outlet: Option<Outlet>,
+    /// The feeds, if any source puts its posts there. A delete may come by another source, such as a compliance file.
+    mirror: Option<&'a Feed>,
+    mirrors_posts: bool,
+    action: Option<Action>,
     /// A stream waits out a failure and reports it here. A file gives up, since it can be read again.
     patience: Option<Check>,
     stop: CancellationToken,
 }
 
-enum Outlet {
-    Feed(Feed),
-    Action(Action),
-}
-
-impl Sink {
+impl<'a> Sink<'a> {
     pub fn new(
-        ingest: &Ingest,
-        name: &str,
+        ingest: &'a Ingest,
+        source: &'a str,
         settings: &Settings,
+        report: &'a Report,
         patience: Option<Check>,
         stop: &CancellationToken,
     ) -> Result<Self> {
-        let outlet = match &settings.action {
-            Some(action) if action.is_plain_feed() => {
-                Some(Outlet::Feed(ingest.tools.feed.clone().context("the feeds are not open")?))
-            }
-            Some(action) => Some(Outlet::Action(action.build(&ingest.tools, settings.timeout())?)),
-            None => None,
-        };
-        let (posts, everything) = (ingest.posts.clone(), settings.store == Keep::All);
-        Ok(Self { source: name.into(), posts, everything, outlet, patience, stop: stop.clone() })
+        let (mirrors_posts, everything) = (settings.is_mirrored(), settings.store == Keep::All);
+        let action = settings.action.as_ref().filter(|_| !mirrors_posts);
+        let action = action.map(|action| action.build(&ingest.tools, settings.timeout())).transpose()?;
+        let mirror = ingest
+            .sources
+            .any_is_mirrored()
+            .then(|| ingest.tools.feed.as_ref().context("the feeds are not open"))
+            .transpose()?;
+        Ok(Self { ingest, source, report, everything, mirror, mirrors_posts, action, patience, stop: stop.clone() })
     }
 
     pub async fn prepare(&self) -> Result<()> {
-        self.insist(|| self.posts.prepare()).await
+        self.insist(|| self.ingest.posts.prepare()).await
     }
 
     /// Returns once the batch is durable and the action is done with it.
-    pub async fn take(&self, batch: Batch) -> Result<Account> {
+    pub async fn take(&self, batch: Batch) -> Result<()> {
         let (read, unreadable) = (batch.len() as u64, batch.unreadable.len() as u64);
-        let notices = batch.notices + batch.markers.len() as u64;
-        let mut account = Account { read, notices, unreadable, ..Account::default() };
+        let mut account =
+            Account { read, notices: batch.notices + batch.markers.len() as u64, unreadable, ..Account::default() };
         // What an export brings was stored before, so it is stored again whatever it is, under its own source.
         let (mut fresh, restored): (Vec<_>, Vec<_>) =
             batch.posts.into_iter().partition(|post| post.data.source.is_empty());
-        fresh.iter_mut().for_each(|post| post.data.source.clone_from(&self.source));
+        fresh.iter_mut().for_each(|post| post.data.source = self.source.into());
+        let mut kept = Vec::new();
         for (posts, markers, everything) in [(fresh, batch.markers, self.everything), (restored, Vec::new(), true)] {
-            if posts.is_empty() && markers.is_empty() {
-                continue;
-            }
-            let Kept { stored, duplicates, unlocated, withdrawn, markers } =
-                self.insist(|| self.watched(self.posts.keep(&posts, &markers, everything))).await?;
-            account +=
-                &Account { stored, duplicates, without_location: unlocated, notices: withdrawn, ..Account::default() };
-            // Duplicates go on too: the run that stored them may have ended before its action.
-            let Some(outlet) = &self.outlet else { continue };
-            let posts = self.insist(|| self.posts.allowed(posts.clone())).await?;
-            match outlet {
-                Outlet::Feed(feed) => self.insist(|| mirror::apply(feed, &posts, &markers)).await?,
-                Outlet::Action(action) => {
-                    for messages in posts.iter().map(|post| self.message(post)).collect_vec().chunks(action.appetite())
-                    {
-                        self.insist(|| action.deliver(messages, &self.stop)).await?;
-                    }
-                }
+            if !(posts.is_empty() && markers.is_empty()) {
+                let Kept { stored, duplicates, unlocated, withdrawn, markers } =
+                    self.insist(|| self.watched(self.ingest.posts.keep(&posts, &markers, everything))).await?;
+                account += &Account {
+                    stored,
+                    duplicates,
+                    without_location: unlocated,
+                    notices: withdrawn,
+                    ..Account::default()
+                };
+                kept.push((posts, markers));
             }
         }
-        Ok(account)
+        self.count(account).await;
+        for (posts, markers) in kept {
+            self.send_on(posts, &markers).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn count(&self, account: Account) {
+        self.report.add(&*self.ingest.control, self.source, &account).await;
+    }
+
+    /// Duplicates go on too: the run that stored them may have ended before its action.
+    async fn send_on(&self, posts: Vec<Post>, markers: &Markers) -> Result<()> {
+        let wanted = self.mirrors_posts || self.action.is_some();
+        let posts = if wanted { self.insist(|| self.ingest.posts.allowed(posts.clone())).await? } else { Vec::new() };
+        if let Some(feed) = self.mirror {
+            self.insist(|| mirror::apply(feed, if self.mirrors_posts { &posts } else { &[] }, markers)).await?;
+        }
+        let Some(action) = &self.action else { return Ok(()) };
+        for messages in posts.iter().map(|post| self.message(post)).collect_vec().chunks(action.appetite()) {
+            self.insist(|| action.deliver(messages, &self.stop)).await?;
+        }
+        Ok(())
     }
 
     fn message(&self, post: &Post) -> Arc<Message> {
         let id = format!("{}@{}", post.key, post.data.version);
-        Arc::new(Message::new(id, self.source.clone(), to_json(post).into()))
+        Arc::new(Message::new(id, self.source.into(), to_json(post).into()))
     }
 
     async fn watched<T>(&self, storing: impl Future<Output = T>) -> T {

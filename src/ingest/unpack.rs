@@ -80,7 +80,7 @@ impl Walk<'_> {
             self.unpack(name, named, depth + 1, &mut Metered { input, meter: self.meter, packed: false })
         };
         match head.as_slice() {
-            _ if head.get(257..262) == Some(b"ustar") => self.tar(name, depth, &mut input),
+            _ if matches!(head.get(257..265), Some(b"ustar\x0000" | b"ustar  \0")) => self.tar(name, depth, &mut input),
             [0x1F, 0x8B, ..] => expand(&mut flate2::bufread::MultiGzDecoder::new(input)),
             [b'B', b'Z', b'h', ..] => expand(&mut bzip2::bufread::MultiBzDecoder::new(input)),
             [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
@@ -92,9 +92,14 @@ impl Walk<'_> {
                 io::copy(&mut input, &mut copy)?;
                 self.zip(name, depth, &mut copy)
             }
-            _ if looks_like_posts(&head, named || name.contains(".json") || name.contains(".ndjson")) => self
-                .visitor
-                .text(name, &mut DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)),
+            _ if looks_like_posts(
+                &head,
+                named || name.rsplit('/').next().is_some_and(|file| file.contains(".json") || file.contains(".ndjson")),
+            ) =>
+            {
+                self.visitor
+                    .text(name, &mut DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input))
+            }
             _ => Ok(()),
         }
     }
@@ -113,8 +118,8 @@ impl Walk<'_> {
     fn zip(&mut self, name: &str, depth: usize, file: &mut (impl Read + Seek)) -> io::Result<()> {
         let mut archive = zip::ZipArchive::new(file)?;
         // In this order, an archive's `account.js` comes before its posts.
-        let paths =
-            (0..archive.len()).filter_map(|index| Some((archive.by_index_raw(index).ok()?.enclosed_name()?, index)));
+        let paths = (0..archive.len())
+            .filter_map(|index| Some((std::path::PathBuf::from(&*archive.name_for_index(index)?.ok()?), index)));
         for (path, index) in paths.filter(|(path, _)| !is_hidden(path)).sorted() {
             let name = format!("{name}/{}", path.display());
             match archive.by_index(index) {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use futures::{TryStreamExt, future::try_join_all};
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     amqp::{Broker, Outgoing, Publisher, RELAYED},
     control::{Hold, store::Store},
-    feed::{Bulletin, Bulletins, Feed, store::Bookmark},
+    feed::{Bulletin, Changes, Feed, store::Bookmark},
     model::Key,
     runtime::{
         Backoff, Health,
@@ -22,8 +22,8 @@ use crate::{
 const POLL: Duration = Duration::from_millis(20);
 /// While nothing is published, the place is saved this seldom.
 const IDLE_SAVE: Duration = Duration::from_secs(1);
-/// Messages that await their confirmation together.
-const STRIDE: usize = 500;
+/// Changes that are in hand at once.
+const STRIDE: usize = 250;
 
 /// What carries changes from the feed to the application's exchange.
 pub struct Relay {
@@ -50,7 +50,7 @@ impl Relay {
             let relay = async {
                 loop {
                     let turn = async {
-                        let Bulletins { bulletins, bookmark, gap } = self.feed.bulletins(after).await?;
+                        let Changes { notices, bookmark, gap } = self.feed.changes(after).await?;
                         if gap || last.is_some_and(|last| last.epoch != bookmark.epoch) {
                             gaps.increment(1);
                             tracing::error!(
@@ -58,9 +58,10 @@ impl Relay {
                             );
                         }
                         last = Some(bookmark);
-                        self.publish(&bulletins).await?;
-                        if saved.0 != Some(bookmark) && (gap || !bulletins.is_empty() || saved.1.elapsed() > IDLE_SAVE)
-                        {
+                        for notices in notices.chunks(STRIDE) {
+                            self.publish(&self.feed.bulletins(notices).await?).await?;
+                        }
+                        if saved.0 != Some(bookmark) && (gap || !notices.is_empty() || saved.1.elapsed() > IDLE_SAVE) {
                             self.feed.published_to(Some(bookmark)).await?;
                             saved = (Some(bookmark), Instant::now());
                         }
@@ -103,10 +104,11 @@ impl Relay {
                 span,
             ))
         };
-        for bulletins in bulletins.chunks(STRIDE) {
-            let (messages, _spans): (Vec<_>, Vec<_>) = bulletins.iter().map(outgoing).try_collect()?;
-            try_join_all(messages.into_iter().map(|message| self.publisher.send(message))).await?;
-        }
-        Ok(())
+        let (messages, _spans): (Vec<_>, Vec<_>) = bulletins.iter().map(outgoing).try_collect()?;
+        futures::stream::iter(messages)
+            .map(|message| self.publisher.send(message))
+            .buffered(2 * STRIDE)
+            .try_for_each(async |_routed| Ok(()))
+            .await
     }
 }

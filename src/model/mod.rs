@@ -10,6 +10,7 @@ pub mod limits;
 mod lines;
 mod operation;
 mod position;
+mod text;
 mod time;
 
 pub use data::Data;
@@ -18,6 +19,7 @@ pub use key::Key;
 pub use lines::{Line, Lines};
 pub use operation::{Delete, Erase, Mark, Operation, Subscription, Unsubscribe};
 pub use position::Position;
+pub use text::Text;
 pub use time::Time;
 
 /// A value that the model cannot hold. The message names the cause.

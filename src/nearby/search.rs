@@ -20,6 +20,9 @@ const WIDEST_KM: f64 = 100.0;
 /// Index entries in one read, at most.
 const ENTRIES: usize = 16_000;
 
+/// Entries of the cells on a ring's edge that may turn out to lie outside it. The page then ends early, with a cursor.
+const EXAMINED: usize = 100_000;
+
 /// The outer edge of each ring, in km.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<f64>")]
@@ -118,7 +121,7 @@ impl Posts {
     pub async fn search(&self, search: &Search) -> Result<Results> {
         let Rings(edges) = search.rings.as_ref().unwrap_or(self.rings());
         let (first, mut before) = search.cursor.clone().map_or((0, None), |(ring, rank)| (ring, Some(rank)));
-        let (mut hits, mut occupied) = (Vec::new(), Vec::new());
+        let (mut hits, mut occupied, mut next) = (Vec::new(), Vec::new(), None);
         for ring in first..edges.len() {
             // A busy place fills the page from its first ring, and a quiet one is surveyed whole at the second.
             if ring <= first + 1 {
@@ -127,14 +130,19 @@ impl Posts {
             }
             let edges = (if ring == 0 { -1.0 } else { edges[ring - 1] * 1000.0 }, edges[ring] * 1000.0);
             // One more than fits tells whether this is the last page.
-            let found = self.ring(search, edges, &occupied, before.take(), search.limit + 1 - hits.len()).await?;
+            let (found, paused) =
+                self.ring(search, edges, &occupied, before.take(), search.limit + 1 - hits.len()).await?;
             hits.extend(found.into_iter().map(|(rank, spot)| Hit { ring, rank, spot }));
-            if hits.len() > search.limit {
+            next = hits
+                .get(search.limit)
+                .map(|_| &hits[search.limit - 1])
+                .map(|last| (last.ring, last.rank.clone()))
+                .or(paused.map(|rank| (ring, rank)));
+            if next.is_some() {
                 break;
             }
         }
-        let cursor = |hit: &Hit| BASE64_URL_SAFE_NO_PAD.encode([&[hit.ring as u8], hit.rank.0.as_bytes()].concat());
-        let next = (hits.len() > search.limit).then(|| cursor(&hits[search.limit - 1]));
+        let next = next.map(|(ring, rank)| BASE64_URL_SAFE_NO_PAD.encode([&[ring as u8], rank.0.as_bytes()].concat()));
         hits.truncate(search.limit);
 
         let keys = hits.iter().filter_map(|hit| hit.rank.key()).collect_vec();
@@ -149,7 +157,8 @@ impl Posts {
         Ok(Results { events: hits.into_iter().filter_map(found).collect(), next })
     }
 
-    /// The newest `wanted` posts that are beyond the inner edge, and on or within the outer.
+    /// The newest `wanted` posts that are beyond the inner edge, and on or within the outer; and where it paused, if it
+    /// had to.
     async fn ring(
         &self,
         search: &Search,
@@ -157,7 +166,7 @@ impl Posts {
         occupied: &[i64],
         before: Option<Rank>,
         wanted: usize,
-    ) -> Result<Vec<(Rank, Location)>> {
+    ) -> Result<(Vec<(Rank, Location)>, Option<Rank>)> {
         let cells = occupied.iter().copied().filter(|cell| cells::touches(*cell, search.centre, inner, outer));
         let until = Rank::new(search.until.unwrap_or(Time::MAX), "");
         let mut window = Window {
@@ -166,9 +175,13 @@ impl Posts {
             before: before.filter(|before| *before < until).unwrap_or(until),
             limit: 2 * wanted,
         };
-        let mut found = Vec::new();
+        let (mut found, mut examined) = (Vec::new(), 0);
         while !window.cells.is_empty() && found.len() < wanted {
+            if examined >= EXAMINED {
+                return Ok((found, Some(window.before)));
+            }
             let entries = self.store.newest(window.clone()).await?;
+            examined += entries.len();
             match entries.last().filter(|_| entries.len() == window.limit) {
                 Some((last, _)) => (window.before, window.limit) = (last.clone(), (4 * window.limit).min(ENTRIES)),
                 None => window.cells.clear(),
@@ -177,6 +190,6 @@ impl Posts {
             found.extend(entries.into_iter().filter(|(_, spot)| inside(distance(search.centre, *spot))));
         }
         found.truncate(wanted);
-        Ok(found)
+        Ok((found, None))
     }
 }

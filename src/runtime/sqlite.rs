@@ -22,6 +22,9 @@ const PATIENCE_MS: i32 = 30_000;
 const WRITER_CACHE_KB: i64 = 16 * 1024;
 /// A large WAL folds many writes of one page into one write of the database.
 const CHECKPOINT_PAGES: i64 = 16_000;
+/// A commit of this many rows may fill most of that alone, and is no one's quick request. It gets a larger WAL.
+const BULK_ROWS: u64 = 5_000;
+const BULK_CHECKPOINT_PAGES: i64 = 64_000;
 
 /// Rows of a stream that cross between threads together.
 const STREAM_CHUNK: usize = 64;
@@ -51,9 +54,16 @@ impl Database {
         spawn_blocking(move || {
             let mut writer = writer.lock();
             let transaction = writer.begin()?;
-            let value = work(&transaction)?;
-            transaction.commit()?;
-            Ok(value)
+            let (before, value) = (transaction.total_changes(), work(&transaction)?);
+            let bulk = transaction.total_changes() - before >= BULK_ROWS;
+            if bulk {
+                transaction.pragma_update(None, "wal_autocheckpoint", BULK_CHECKPOINT_PAGES)?;
+            }
+            let committed = transaction.commit();
+            if bulk {
+                writer.connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
+            }
+            Ok(committed.map(|()| value)?)
         })
         .await?
     }
@@ -136,7 +146,7 @@ impl Writer {
         connection.pragma_update(None, "synchronous", "FULL")?;
         connection.pragma_update(None, "cache_size", -WRITER_CACHE_KB)?;
         connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
-        connection.pragma_update(None, "journal_size_limit", 2 * CHECKPOINT_PAGES * 4096)?;
+        connection.pragma_update(None, "journal_size_limit", (BULK_CHECKPOINT_PAGES + CHECKPOINT_PAGES) * 4096)?;
         let mut writer = Self { connection, turn };
         if format(&writer.connection)? != migrations.len() {
             writer.migrate(migrations)?;

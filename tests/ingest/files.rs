@@ -2,6 +2,10 @@
 
 use std::{io::Write, process::Stdio};
 
+use event_platform::{
+    model::{Location, Time},
+    nearby::Search,
+};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -60,6 +64,11 @@ async fn a_folder_of_nested_archives_is_read_past_a_corrupt_member() {
         format!("\u{FEFF}{}", tweet(11, 1.0, 1.0)).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     site.write("in/windows.txt", utf16);
     site.write("in/empty.json", "");
+    let mut damaged = zip(&[("a.json", "{}".into()), ("b.json", "{}".into())]);
+    let second = memchr::memmem::rfind(&damaged, b"PK\x03\x04").unwrap();
+    damaged[second] = 0;
+    site.write("damaged.zip", damaged);
+    site.run("ingest damaged.zip").await.fails_with("damaged.zip/b.json: ");
     let output = site.run("ingest in in/empty.json --json").await;
     output.fails_with("in/month.tar.gz/day.tar/17/04.json.bz2: ");
     output.fails_with("in/empty.json holds no posts");
@@ -82,7 +91,9 @@ async fn a_personal_archive_gives_its_owners_posts_and_nothing_private() {
         ("Your archive.html", "<html>".into()),
     ]);
     site.write("archive.zip", &archive);
-    assert_eq!(counts(&site.run("ingest archive.zip --json").await.ok()), [1, 0, 0, 1, 0]);
+    site.write("strangers.js", format!("window.YTD.tweets.part0 = {}", own(3)));
+    assert_eq!(counts(&site.run("ingest archive.zip strangers.js --json").await.ok()), [2, 0, 0, 1, 0]);
+    assert_eq!(site.posts().await[1]["objects"], json!({}));
     assert_eq!(counts(&site.pipe("ingest - --json", archive).await.ok()), [0, 1, 0, 1, 0]);
     assert_eq!(site.posts().await[0]["data"]["url"], "https://x.com/eight/status/1");
 }
@@ -136,10 +147,28 @@ async fn with_feed_true_replies_are_subevents_and_deletes_spare_other_peoples() 
         (left.as_array().unwrap().len(), &left[0]["key"], &left[0]["location"]),
         (1, &json!("twitter:3"), &Value::Null)
     );
-    site.ingest([json!({"user_delete": {"id": 7}})]).await;
+    site.pipe("ingest - --source compliance", lines([json!({"user_delete": {"id": 7}})])).await.ok();
     let export = site.run("feed export").await.ok();
     assert!(
         export.contains("tweet 2") && !export.contains("tweet 3") && !export.contains(r#""key":"twitter:user:7""#),
         "{export}"
     );
+}
+
+#[tokio::test]
+async fn a_search_beside_a_crowd_ends_its_page_early_and_still_finds_the_rest() {
+    let site = Site::embedded();
+    let posts = site.settings(&[]).open_posts().await.unwrap();
+    let mut all = vec![super::parse(tweet(1, 30.0, -97.0).to_string()).posts.remove(0); 120_000];
+    all.iter_mut().enumerate().for_each(|(index, post)| post.key = format!("test:{index}").parse().unwrap());
+    (all[0].location, all[0].time) = (Location::observed(30.0001, -97.0), Time::from_micros(0));
+    posts.keep(&all, &[], false).await.unwrap();
+    let page = async |cursor: Option<&str>| {
+        let mut search = Search::new(Location::new(30.0001, -97.0).unwrap(), None, cursor).unwrap();
+        search.rings = "0.005".parse().ok();
+        posts.search(&search).await.unwrap()
+    };
+    let first = page(None).await;
+    let second = page(first.next.as_deref()).await;
+    assert_eq!((first.events.len(), &*second.events[0].post.key, second.next), (0, "test:0", None));
 }

@@ -11,7 +11,7 @@ fn cursor(call: &Call) -> Option<i64> {
 
 #[tokio::test]
 async fn after_kill_9_it_resumes_with_nothing_lost_or_doubled() {
-    let start = jiff::Timestamp::now().as_microsecond() - 1_000_000_000;
+    let start = jiff::Timestamp::now().as_microsecond() + 1_000_000_000;
     for (path, filter) in
         [("/subscribe", "wantedCollections"), ("/xrpc/network.bsky.jetstream.subscribeEvents", "collections")]
     {
@@ -29,15 +29,20 @@ async fn after_kill_9_it_resumes_with_nothing_lost_or_doubled() {
             let mut payload = v1["commit"].clone();
             (payload["did"], payload["seq"]) = (json!("did:plc:a"), json!(seq));
             payload["time"] = json!(jiff::Timestamp::from_microsecond(time).unwrap());
-            if is_v2 { (seq, json!({"$type": "message", "payload": payload})) } else { (time, v1) }
+            ([seq, time], if is_v2 { json!({"$type": "message", "payload": payload}) } else { v1 })
         });
         for upto in [300, 600, 900] {
             let _killed_at_the_end = Process::spawn(&mut site.command("ingest sky"));
             let call = upstream.expect(&format!("GET {path}?{filter}=app.bsky.feed.post")).await;
             let from = cursor(&call).unwrap_or(0);
-            assert!(upto == 300 || from > 0 || site.posts().await.len() < 300);
+            assert_eq!(from > 0, upto > 300);
             let mut socket = call.websocket().await;
-            for (index, (_, frame)) in frames.clone().take(upto).enumerate().filter(|(_, (place, _))| *place >= from) {
+            for (index, (_, frame)) in frames
+                .clone()
+                .take(upto)
+                .enumerate()
+                .filter(|(_, (place, _))| place[usize::from(from >= 10_i64.pow(15))] >= from)
+            {
                 socket.send(frame.to_string().into()).await.unwrap();
                 // The rest is in flight when the process is killed.
                 if index + 1 == upto - 100 {
@@ -82,4 +87,16 @@ async fn a_cursor_that_is_too_old_is_a_gap_and_a_deleted_account_is_purged() {
         .unwrap();
     assert!(ingest.logged("gap:").await.contains(r#""from":"2024-01-01T00:00:00Z","to":"2024-01-05T00:00:00Z""#));
     site.comes_to_hold(0).await;
+}
+
+#[tokio::test]
+async fn a_stream_that_has_brought_nothing_yet_resumes_from_when_it_began() {
+    let (site, upstream) = (Site::embedded(), Upstream::new().await);
+    site.write("platform.toml", format!("source.sky = {{ type = 'jetstream', url = 'ws://{}' }}", upstream.address));
+    let _ingest = Process::spawn(&mut site.command("ingest"));
+    let call = upstream.expect("GET /subscribe").await;
+    let began = jiff::Timestamp::now().as_microsecond();
+    assert_eq!(cursor(&call), None);
+    drop(call.websocket().await);
+    assert!(cursor(&upstream.expect("GET /subscribe").await).unwrap() >= began - 5_000_000);
 }

@@ -59,8 +59,10 @@ async fn listed_kinds_are_published_with_their_properties_and_nothing_loops() {
             bodies[2]["time"].is_string() && bodies.is_sorted_by_key(|body| body["version"].as_i64()),
             "{bodies:?}"
         );
+        api.send("PUT", "/v1/objects/odd", r#"{"kind": "user", "data": {"\ud83c": 1}}"#).await.is(201);
+        assert_eq!(parse(&bus.lines("heard.log", 5).await[4]).1["data"], json!({}));
         assert_eq!(bus.run("listen republish post").await.ok(), "2 published\n");
-        assert!(bus.lines("heard.log", 6).await[5].starts_with("post.update"));
+        assert!(bus.lines("heard.log", 7).await[6].starts_with("post.update"));
     }
 }
 

@@ -23,12 +23,12 @@ use super::{
     Error, Feed,
     list::{Family, Scan},
     loader::Loader,
-    store::{Bookmark, Tail},
+    store::{Bookmark, Notice, Tail},
 };
 use crate::{model::Key, runtime::Backoff};
 
-/// Reads of the journal that may wait for the hub. Past it, every stream is told to reload.
-pub const BACKLOG: usize = 64;
+/// Reads of the journal that may wait for the hub. Past it, the hub reads them again by itself.
+pub const BACKLOG: usize = 32;
 /// A stream that has missed more changes than this, on all timelines together, is told to reload.
 const CATCH_UP_NOTICES: usize = 200_000;
 /// Streams that are being set up at once.
@@ -98,33 +98,53 @@ impl Hub {
         *self.position.lock() = position;
     }
 
-    /// Takes each read of the journal, with the place where it began.
+    /// Takes each read of the journal, with the place where it began. Those that have queued up are sorted as one.
     pub async fn run(self: Arc<Self>, mut tails: mpsc::Receiver<(Option<Bookmark>, Tail)>) {
-        while let Some((from, Tail { bookmark: position, notices, .. })) = tails.recv().await {
-            let mut index = self.index.lock().await;
-            let notices = notices.filter(|_| from == *self.position.lock());
-            let (mut backoff, mut news) = (Backoff::reconnect(), None);
-            while let Some(notices) = notices.as_ref().filter(|_| news.is_none() && !index.is_empty()) {
-                match news::sort(&self.loader, &mut index, notices).await {
-                    Ok(sorted) => news = Some(sorted),
-                    Err(_) if tails.capacity() == 0 => break,
-                    Err(_) => backoff.wait().await,
+        let mut queued = Vec::new();
+        while tails.recv_many(&mut queued, BACKLOG).await > 0 {
+            let (mut index, goal) = (self.index.lock().await, queued[queued.len() - 1].1.bookmark);
+            let (mut position, mut notices) = (self.position.lock().unwrap_or_default(), Vec::new());
+            for (from, tail) in queued.drain(..) {
+                if let Some(more) = tail.notices.filter(|_| from == Some(position)) {
+                    notices.extend(more);
+                    position = tail.bookmark;
                 }
             }
-            match news {
-                Some(news) => news
-                    .into_iter()
-                    .into_group_map()
-                    .into_iter()
-                    .for_each(|(timeline, messages)| index.deliver(timeline, &messages, position)),
-                // The subscriptions that it knows may be wrong too, so each stream must be set up again.
-                None => index
-                    .drain()
-                    .for_each(|mailbox| mailbox.finish(Update { messages: vec![Message::reload()], position })),
+            let mut backoff = Backoff::reconnect();
+            while !index.is_empty() && self.advance(&mut index, &mut notices, &mut position, goal).await.is_err() {
+                backoff.wait().await;
             }
-            *self.position.lock() = Some(position);
+            *self.position.lock() = Some(if position.covers(goal) { position } else { goal });
             self.watched.store(!index.is_empty(), Relaxed);
         }
+    }
+
+    /// Delivers `notices`, which end at `position`, and then reads by itself whatever it has missed before `goal`.
+    async fn advance(
+        &self,
+        index: &mut Index,
+        notices: &mut Vec<Notice>,
+        position: &mut Bookmark,
+        goal: Bookmark,
+    ) -> Result<()> {
+        while let Some(news) = news::sort(&self.loader, index, notices).await? {
+            news.into_iter()
+                .into_group_map()
+                .into_iter()
+                .for_each(|(id, messages)| index.deliver(id, &messages, *position));
+            notices.clear();
+            if position.covers(goal) {
+                return Ok(());
+            }
+            let Tail { notices: Some(missed), bookmark, .. } = self.loader.store.journal(Some(*position)).await? else {
+                break;
+            };
+            self.loader.cache.forget(&missed);
+            (*notices, *position) = (missed, bookmark);
+        }
+        // The subscriptions that it knows may be wrong too, so each stream must be set up again.
+        index.drain().for_each(|mailbox| mailbox.finish(Update { messages: vec![Message::reload()], position: goal }));
+        Ok(())
     }
 
     /// Forgets the streams that have ended.
@@ -163,8 +183,8 @@ impl Hub {
             let Some(notices) = tail.notices else { return Ok(None) };
             // These may be newer than what the cache has heard of.
             self.loader.cache.forget(if goal.covers(tail.bookmark) { &[] } else { &notices });
-            messages
-                .extend(news::sort(&self.loader, &mut index, &notices).await?.into_iter().map(|(_, message)| message));
+            let Some(news) = news::sort(&self.loader, &mut index, &notices).await? else { return Ok(None) };
+            messages.extend(news.into_iter().map(|(_, message)| message));
             (position, read) = (tail.bookmark, read + notices.len());
             if read > CATCH_UP_NOTICES || mailbox::weight(&messages) > 4 * mailbox::BYTES {
                 return Ok(None);

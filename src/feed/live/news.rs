@@ -15,13 +15,15 @@ use crate::{
     feed::{
         Audience, Record,
         cache::Name,
+        card::Card,
         list::{Family, List},
         loader::Loader,
+        merge::Route,
         page,
         record::{Notice, Subject},
         walk::STRIDE,
     },
-    model::{Key, Time, to_json},
+    model::{Key, Position, Time, to_json},
 };
 
 /// One thing that a stream is told.
@@ -39,6 +41,10 @@ impl Message {
         Arc::new(Self { name, trusted: to_json(data), scoped: None })
     }
 
+    fn of_source(name: &'static str, source: &Key) -> Arc<Self> {
+        Arc::new(Self { name, trusted: to_json(&json!({"source": source})), scoped: Some("{}".into()) })
+    }
+
     pub(super) fn reload() -> Arc<Self> {
         Self::new("reload", &json!({}))
     }
@@ -53,10 +59,14 @@ impl Message {
     }
 }
 
+/// The events that are sent for one read of the journal.
+const NEWS_BYTES: usize = 32 << 20;
+
 type News = Vec<(Id, Arc<Message>)>;
 
-/// Follows the changes to subscriptions in `index`, and gives each timeline's messages in order.
-pub async fn sort(loader: &Loader, index: &mut Index, notices: &[Notice]) -> Result<News> {
+/// Follows the changes to subscriptions in `index`, and gives each timeline's messages in order, unless they are too
+/// many to hold.
+pub async fn sort(loader: &Loader, index: &mut Index, notices: &[Notice]) -> Result<Option<News>> {
     let mut news = of_timelines(loader, index, notices).await?;
     let changes = changes(index, notices);
     let mut events = records(loader, changes.iter().map(|change| Subject::Event(change.key.clone()))).await?;
@@ -83,9 +93,18 @@ pub async fn sort(loader: &Loader, index: &mut Index, notices: &[Notice]) -> Res
         (change, is, was)
     });
     let concerned = audiences.filter(|(_, is, was)| is.iter().chain(was).any(|ids| !ids.is_empty())).collect_vec();
+    let mut bytes = 0;
     for some in concerned.chunks(STRIDE) {
-        loader.cards(&some.iter().map(|(change, ..)| Name::Event(change.key.clone())).collect_vec()).await?;
-        let rendered = try_join_all(some.iter().map(|(change, ..)| render(loader, change.key))).await?;
+        let cards =
+            loader.cards(&some.iter().map(|(change, ..)| Name::Event(change.key.clone())).collect_vec()).await?;
+        let rendered = try_join_all(
+            some.iter().zip(cards).map(|((change, ..), card)| render(loader, change.key, card, events.get(change.key))),
+        )
+        .await?;
+        bytes += rendered.iter().flatten().map(|(json, _)| json.len()).sum::<usize>();
+        if bytes > NEWS_BYTES {
+            return Ok(None);
+        }
         for ((change, is, was), rendered) in some.iter().zip(rendered) {
             let names = [["create", "update", "delete"], ["subevent.create", "subevent.update", "subevent.delete"]];
             for (([created, updated, deleted], is), was) in names.into_iter().zip(is).zip(was) {
@@ -102,11 +121,26 @@ pub async fn sort(loader: &Loader, index: &mut Index, notices: &[Notice]) -> Res
             }
         }
     }
-    Ok(news)
+    Ok(Some(news))
 }
 
-async fn render(loader: &Loader, key: &Key) -> Result<Option<(String, String)>> {
-    Ok(page::event(loader, key, Audience::Trusted).await?.zip(page::event(loader, key, Audience::Scoped).await?))
+/// The event for each audience. A card that is not of the record by which its readers were chosen may hold what they
+/// must not see. It is left out, since the change between the two has a notice of its own.
+async fn render(
+    loader: &Loader,
+    key: &Key,
+    card: Arc<Card>,
+    record: Option<&(Vec<List>, Time)>,
+) -> Result<Option<(String, String)>> {
+    let Some((lists, time)) = record else { return Ok(None) };
+    let route = |list: &List| Route { position: Position { time: *time, key: key.clone() }, list: list.fingerprint() };
+    if !lists.iter().all(|list| list.family == Family::Dependents || card.confirms(&route(list))) {
+        return Ok(None);
+    }
+    let (mut trusted, mut scoped, card) = (String::new(), String::new(), [card]);
+    page::write(loader, &mut trusted, 0, &card, Audience::Trusted).await?;
+    page::write(loader, &mut scoped, 0, &card, Audience::Scoped).await?;
+    Ok(Some((trusted, scoped)))
 }
 
 /// The subscriptions and marks that changed.
@@ -123,11 +157,11 @@ async fn of_timelines(loader: &Loader, index: &mut Index, notices: &[Notice]) ->
         let message = match (subject, record) {
             (_, Some(Record::Subscription(link))) => {
                 index.follow(id, &link.source, Some(link.since.unwrap_or(Time::MIN)));
-                Message::new("subscribe", &json!({"source": link.source}))
+                Message::of_source("subscribe", &link.source)
             }
             (Subject::Subscription(_, source), _) => {
                 index.follow(id, source, None);
-                Message::new("unsubscribe", &json!({"source": source}))
+                Message::of_source("unsubscribe", source)
             }
             (_, Some(Record::Mark(mark))) => Message::new("marks", &json!({"seen": mark.seen, "read": mark.read})),
             _ => Message::new("marks", &json!({"seen": null, "read": null})),
@@ -172,5 +206,9 @@ async fn records(loader: &Loader, events: impl Iterator<Item = Subject>) -> Resu
         let (lists, entries): (Vec<_>, Vec<_>) = record.entries().into_iter().unzip();
         entries.into_iter().next().map(|entry| (entry.position.key, (lists, entry.position.time)))
     };
-    Ok(loader.records(events.collect()).await?.into_iter().flatten().filter_map(place).collect())
+    let mut found = HashMap::default();
+    for some in events.collect_vec().chunks(2 * STRIDE) {
+        found.extend(loader.records(some.into()).await?.into_iter().flatten().filter_map(place));
+    }
+    Ok(found)
 }

@@ -147,16 +147,15 @@ fn described(form: &Form, key: &Key, event: Event) -> Result<Event, Invalid> {
     }
 
     let data: Data = form.json("data")?;
-    let parent = parse::<Child>(data.json().as_bytes())?.parent.and_then(|parent| parent.as_str()?.parse::<Key>().ok());
+    let parent = |data: &Data| parse::<Child>(data.json().as_bytes()).ok()?.parent?.as_str()?.parse::<Key>().ok();
+    // Parents that were given through `/v1` are not in the data.
+    let parents = if parent(&data) == parent(&event.data) {
+        event.parents.clone()
+    } else {
+        parent(&data).map(Into::into).unwrap_or_default()
+    };
     let (objects, timelines) = (form.json("objects")?, form.json("timelines")?);
-    Ok(Event {
-        key: Some(key.clone()),
-        data,
-        objects,
-        timelines,
-        parents: parent.map(Into::into).unwrap_or_default(),
-        ..event
-    })
+    Ok(Event { key: Some(key.clone()), data, objects, timelines, parents, ..event })
 }
 
 async fn stored(app: &Shared, key: &Key) -> Result<Option<Event>, Problem> {

@@ -70,9 +70,11 @@ pub async fn show(
 
 impl Event {
     async fn complete(mut self, feed: &feed::Feed, paging: Paging, fills: bool) -> Result<Self, Problem> {
+        let limit = paging.limit();
         if self.subevent_counts.values().sum::<usize>() > self.subevents.len() {
             self.subevents = events(&feed.subevents(&self.key, paging).await?)?;
         }
+        self.subevents.truncate(limit);
         for child in &mut self.subevents {
             child.subevents.clear();
             child.strip(fills)?;

@@ -44,6 +44,8 @@ async function more() {
   const page = await api(`v1/nearby?${search.query}&cursor=${search.next ?? ""}`, { signal: asking.signal });
   search.posts.push(...page.events);
   search.next = page.next;
+  // Beside a very busy spot, a page can end early and be empty.
+  if (page.next && !page.events.length) return more();
   search.zoom = search.posts.at(-1)?.tier_km ?? search.rings.at(-1);
   draw();
 }

@@ -28,6 +28,8 @@ use crate::{
 
 /// A quiet stream is sent its position this often, give or take, which also keeps proxies from closing it.
 const KEEP_ALIVE_MS: std::ops::Range<u64> = 6_000..12_000;
+/// Clients that are cut off together come back spread over this time.
+const RETRY_MS: std::ops::Range<u32> = 500..4_000;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -65,7 +67,10 @@ pub async fn watch_timeline(
         frame(&mut live, audience).await.map(|frame| (frame, (live, place)))
     });
     let over = async move { stop.run_until_cancelled(sleep(grant.lifetime())).await };
-    let frames = stream::iter(["retry: 1000\n\n".into()]).chain(frames).take_until(over).map(Ok::<String, Infallible>);
+    let frames = stream::iter([format!("retry: {}\n\n", fastrand::u32(RETRY_MS))])
+        .chain(frames)
+        .take_until(over)
+        .map(Ok::<String, Infallible>);
     let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-store")];
     Ok((headers, [("x-accel-buffering", "no")], Body::from_stream(frames)).into_response())
 }

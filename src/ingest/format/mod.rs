@@ -9,12 +9,11 @@ mod tweet;
 mod v1;
 mod v2;
 
-use std::fmt;
-
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::model::Text;
 use crate::nearby::{Author, Marker, Post};
 
 /// Bytes in a post's text, link and names together. With its escapes, it must fit in an event's `data`.
@@ -225,30 +224,6 @@ fn optional<'a, T: Deserialize<'a>>(name: &str, raw: Raw<'a>) -> Result<Option<T
 
 fn text(raw: &RawValue) -> Result<String> {
     parse(raw).map(|Text(text)| text)
-}
-
-/// A string that may hold half of a surrogate pair, as services leave when they cut a text short.
-#[derive(Clone, Default)]
-struct Text(String);
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Lossy;
-
-        impl de::Visitor<'_> for Lossy {
-            type Value = Text;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                formatter.write_str("a string")
-            }
-
-            fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Text, E> {
-                Ok(Text(String::from_utf8_lossy(bytes).into()))
-            }
-        }
-
-        deserializer.deserialize_bytes(Lossy)
-    }
 }
 
 /// Degrees, which some formats write as strings.

@@ -167,5 +167,12 @@ pub fn scrub(scrub: &RawValue) -> Result<Marker> {
 }
 
 pub fn closed(user: &RawValue) -> Result<Marker> {
-    Ok(Marker::closed(tweet::user_key(parse::<Ids>(user)?.id()?), Time::now()))
+    #[derive(Deserialize)]
+    struct Dated {
+        timestamp_ms: Option<Serial>,
+    }
+
+    let time =
+        parse::<Dated>(user)?.timestamp_ms.map_or_else(Time::now, |ms| Time::from_micros(ms.0.saturating_mul(1000)));
+    Ok(Marker::closed(tweet::user_key(parse::<Ids>(user)?.id()?), time))
 }

@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_tungstenite::{
@@ -29,6 +29,8 @@ const REWIND_MICROS: i64 = 5_000_000;
 /// What every host replays. v1 does not say when a cursor is older than it has.
 const REPLAY_MICROS: i64 = 24 * 3_600_000_000;
 
+const PING: std::time::Duration = std::time::Duration::from_secs(30);
+
 /// The last frame that was taken.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Cursor {
@@ -48,6 +50,8 @@ struct State {
     cursor: Option<Cursor>,
     /// The server no longer has what follows the cursor.
     outdated: bool,
+    /// When this process last heard anything. A quiet stream has an old cursor and has missed nothing.
+    heard: Time,
 }
 
 /// What a frame says of its place, in either format.
@@ -74,7 +78,7 @@ impl Jetstream {
             .extend_pairs(collections.map(|collection| (names[0], collection)))
             .extend_pairs(settings.dids.iter().map(|did| (names[1], did)));
         let cursor = cursor.map(|cursor| Cursor { seq: cursor.seq.filter(|_| cursor.origin == origin), ..cursor });
-        Self { url, origin, state: Mutex::new(State { cursor, outdated: false }) }
+        Self { url, origin, state: Mutex::new(State { cursor, outdated: false, heard: Time::MIN }) }
     }
 
     pub fn cursor(&self) -> Option<Cursor> {
@@ -85,6 +89,7 @@ impl Jetstream {
     /// do not meet.
     pub fn advance(&self, lines: &mut Vec<Bytes>) -> Option<Gap> {
         let (mut state, mut gap) = (self.state.lock(), None);
+        state.heard = Time::now();
         lines.retain(|line| {
             let Ok(frame) = serde_json::from_slice::<Place>(line) else { return !line.is_empty() };
             let Place { seq, time, time_us, name, .. } =
@@ -111,7 +116,8 @@ impl Protocol for Jetstream {
         let mut url = self.url.clone();
         if let Some(Cursor { seq, time, .. }) = self.cursor() {
             url.query_pairs_mut().append_pair("cursor", &seq.unwrap_or(time.micros() - REWIND_MICROS).to_string());
-            self.state.lock().outdated |= !is_v2(&url) && Time::now().micros() - time.micros() > REPLAY_MICROS;
+            let mut state = self.state.lock();
+            state.outdated |= !is_v2(&url) && Time::now().micros() - time.max(state.heard).micros() > REPLAY_MICROS;
         }
         let limits = WebSocketConfig::default().max_message_size(Some(BODY_BYTES));
         let (socket, _) = connect_async_with_config(url.as_str(), Some(limits), true).await.map_err(|error| {
@@ -123,12 +129,26 @@ impl Protocol for Jetstream {
             }
             http::refusal(response.status(), response.headers(), body)
         })?;
+        // A source that follows a few quiet accounts would otherwise have nothing to resume from.
+        let now = Cursor { origin: self.origin.clone(), seq: None, time: Time::now() };
+        self.state.lock().cursor.get_or_insert(now);
+        let lines = futures::stream::unfold(socket, async |mut socket| {
+            let line = match tokio::time::timeout(PING, socket.next()).await {
+                Ok(message) => message?,
+                // Only the newer servers send pings of their own.
+                Err(_) => match socket.send(Message::Ping(Bytes::new())).await {
+                    Ok(()) => socket.next().await?,
+                    Err(error) => Err(error),
+                },
+            };
+            Some((line, socket))
+        });
         let line = |message| match message? {
             Message::Text(text) => Ok(text.into()),
             Message::Close(reason) => Err(anyhow!("the server closed the connection: {reason:?}")),
             _ => Ok(Bytes::new()),
         };
-        Ok(socket.map(line).boxed())
+        Ok(lines.map(line).boxed())
     }
 }
 

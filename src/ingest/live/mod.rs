@@ -53,11 +53,20 @@ pub async fn run(
         let Some(hold) = Hold::take(&ingest.control, &role, ingest.lease, &lease, stop).await else {
             return Ok(Ending::Stopped);
         };
-        progress = hold.saved()?.unwrap_or(progress);
-        let sink = Sink::new(ingest, name, settings, Some(store.clone()), hold.stop())?;
-        let session = Session { ingest, name, settings, report, sink, hold: &hold, progress: Mutex::new(progress) };
+        progress = progress.resumed(hold.saved()?);
+        let sink = Sink::new(ingest, name, settings, report, Some(store.clone()), hold.stop())?;
+        let session = Session {
+            ingest,
+            name,
+            settings,
+            sink,
+            heard: progress.heard.into(),
+            hold: &hold,
+            progress: Mutex::new(progress),
+        };
         let ended = session.run(connection.clone()).await;
         progress = session.progress.into_inner();
+        progress.heard = session.heard.into_inner();
         let lapsed = !hold.is_good();
         hold.release(&progress).await;
         if stop.is_cancelled() || !lapsed {
@@ -71,10 +80,11 @@ struct Session<'a> {
     ingest: &'a Ingest,
     name: &'a str,
     settings: &'a Settings,
-    report: &'a Report,
-    sink: Sink,
+    sink: Sink<'a>,
     hold: &'a Hold,
     progress: Mutex<Progress>,
+    /// Apart from the rest, which is locked while it is being saved, since reading must not wait for that.
+    heard: parking_lot::Mutex<Option<Time>>,
 }
 
 impl Session<'_> {
@@ -103,6 +113,7 @@ impl Session<'_> {
         while let Some(heard) = self.hold.stop().run_until_cancelled(link.next()).await {
             let Heard::Lines(mut lines) = heard? else {
                 tracing::info!(source = self.name, "connected");
+                self.save(|progress| progress.cursor = jetstream.cursor()).await;
                 continue;
             };
             if let Some(gap) = jetstream.advance(&mut lines) {
@@ -120,8 +131,8 @@ impl Session<'_> {
     async fn listen(&self, mut link: Link<'_>, spool: &Spool) -> Result<Ending> {
         let (mut budget, stop) = (Budget::new(self.settings), self.hold.stop());
         let ended = 'listening: loop {
-            if !budget.reserve(&self.progress, self.hold).await? {
-                break Ok(Ending::Spent);
+            if let Err(ending) = budget.reserve(&self.progress, self.hold).await {
+                break Ok(ending);
             }
             let lines = match stop.run_until_cancelled(link.next()).await {
                 None => break Ok(Ending::Stopped),
@@ -129,24 +140,25 @@ impl Session<'_> {
                 Some(Ok(Heard::Lines(lines))) => lines,
                 Some(Ok(Heard::Connected)) => {
                     tracing::info!(source = self.name, "connected");
-                    let (to, from) = (Time::now(), self.progress.lock().await.heard);
+                    let to = Time::now();
+                    let from = self.heard.lock().replace(to);
                     if let Some(from) = from.filter(|_| self.settings.kind != Kind::Demo) {
                         self.missed(Gap { from, to }).await;
                     }
-                    self.save(|progress| progress.heard = Some(to)).await;
+                    self.save(|_| ()).await;
                     continue;
                 }
             };
             for line in lines.iter().filter(|line| !line.trim_ascii().is_empty()) {
                 if self.settings.kind == Kind::X && x::is_post(line) {
-                    if !budget.reserve(&self.progress, self.hold).await? {
-                        break 'listening Ok(Ending::Spent);
+                    if let Err(ending) = budget.reserve(&self.progress, self.hold).await {
+                        break 'listening Ok(ending);
                     }
                     budget.spend();
                 }
                 spool.push(line)?;
             }
-            self.progress.lock().await.heard = Some(Time::now());
+            *self.heard.lock() = Some(Time::now());
             if spool.is_full() {
                 tracing::warn!(
                     source = self.name,
@@ -179,23 +191,19 @@ impl Session<'_> {
             tracing::warn!(source = self.name, cause = fault.cause, "a record cannot be read");
         }
         batch.remarks.iter().for_each(|remark| tracing::warn!(source = self.name, "{remark}"));
-        self.count(&self.sink.take(batch).await?).await;
-        Ok(())
+        self.sink.take(batch).await
     }
 
     async fn missed(&self, gap: Gap) {
         tracing::warn!(source = self.name, from = %gap.from, to = %gap.to, "gap: posts from this time were missed");
-        self.count(&Account { gaps: vec![gap], ..Account::default() }).await;
-    }
-
-    async fn count(&self, account: &Account) {
-        self.report.add(&*self.ingest.control, self.name, account).await;
+        self.sink.count(Account { gaps: vec![gap], ..Account::default() }).await;
     }
 
     /// A save that fails only means that more is replayed, or that a gap is reported longer than it was.
     async fn save(&self, change: impl FnOnce(&mut Progress)) {
         let mut progress = self.progress.lock().await;
         change(&mut progress);
+        progress.heard = *self.heard.lock();
         if let Err(error) = self.hold.save(&*progress).await {
             tracing::debug!(source = self.name, error = format!("{error:#}"), "its progress was not saved");
         }

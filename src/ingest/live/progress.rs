@@ -1,11 +1,10 @@
 //! What a live source remembers between runs, and the budget that it keeps there.
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::jetstream::Cursor;
-use crate::{control::Hold, ingest::Settings, model::Time};
+use super::{Ending, jetstream::Cursor};
+use crate::{control::Hold, ingest::Settings, model::Time, runtime::Backoff};
 
 const DAY_MICROS: i64 = 86_400_000_000;
 
@@ -18,6 +17,14 @@ pub struct Progress {
     spent: u64,
     /// The same on one day, counted in UTC from 1970.
     spent_on: (i64, u64),
+}
+
+impl Progress {
+    /// Takes up what was saved. A store that has gone back in time does not give back what is known to be spent.
+    pub fn resumed(self, saved: Option<Self>) -> Self {
+        let Some(saved) = saved else { return self };
+        Self { spent: saved.spent.max(self.spent), spent_on: saved.spent_on.max(self.spent_on), ..saved }
+    }
 }
 
 /// Posts are written down as spent before they are read, a few at a time. So a crash can waste a few, and never
@@ -36,11 +43,11 @@ impl Budget {
         Self { total, daily, reserved: 0 }
     }
 
-    /// Whether one more post may be read.
-    pub async fn reserve(&mut self, progress: &Mutex<Progress>, hold: &Hold) -> Result<bool> {
+    /// Makes sure that one more post may be read, or says why none may.
+    pub async fn reserve(&mut self, progress: &Mutex<Progress>, hold: &Hold) -> Result<(), Ending> {
         let limit = self.total.min(self.daily);
         if self.reserved > 0 || limit == u64::MAX {
-            return Ok(true);
+            return Ok(());
         }
         let (mut progress, today) = (progress.lock().await, Time::now().micros() / DAY_MICROS);
         let spent_today = if progress.spent_on.0 < today { 0 } else { progress.spent_on.1 };
@@ -48,9 +55,12 @@ impl Budget {
         let block = (limit / 100).clamp(1, 100).min(left);
         progress.spent += block;
         progress.spent_on = (today, spent_today + block);
-        hold.save(&*progress).await?;
         self.reserved = block;
-        Ok(block > 0)
+        let mut backoff = Backoff::reconnect();
+        while block > 0 && hold.save(&*progress).await.is_err() {
+            hold.stop().run_until_cancelled(backoff.wait()).await.ok_or(Ending::Stopped)?;
+        }
+        if block > 0 { Ok(()) } else { Err(Ending::Spent) }
     }
 
     pub fn spend(&mut self) {

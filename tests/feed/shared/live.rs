@@ -28,9 +28,9 @@ async fn a_stream_follows_events_subevents_and_subscriptions_from_any_process() 
     stream.expect("delete", "post").await;
 
     other.send("PUT", "/v1/timelines/home/subscriptions/bo", json!({"backfill": false})).await.ok();
-    stream.expect("subscribe", "bo").await;
+    stream.expect("subscribe", "").await;
     other.delete("/v1/timelines/home/subscriptions/ada").await.is(204);
-    stream.expect("unsubscribe", "ada").await;
+    stream.expect("unsubscribe", "").await;
     other.post(json!({"timelines": ["ada"]})).await;
     other.post(json!({"timelines": ["bo"], "time": "2001-01-01T00:00:00Z"})).await;
     other.post(json!({"key": "last", "timelines": ["bo"]})).await;
@@ -123,4 +123,19 @@ async fn a_client_that_does_not_read_is_dropped_and_holds_up_nobody() {
         api.get("/metrics").await.text.contains("platform_feed_live_dropped_total 1")
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_burst_of_commits_arrives_whole_with_no_reload() {
+    let site = Site::on(STORE).await;
+    let feed = site.feed(1 << 20).await;
+    let mut live = feed.live(&"home".parse().unwrap(), None).await.unwrap();
+    for _ in 0..300 {
+        feed.publish(serde_json::from_str(r#"{"timelines": ["home"]}"#).unwrap()).await.unwrap();
+    }
+    let mut names = Vec::new();
+    while names.len() < 300 {
+        names.extend(live.next().await.unwrap().messages.iter().map(|message| message.name));
+    }
+    assert_eq!(names, ["create"; 300]);
 }
