@@ -66,7 +66,7 @@ mod in_chromium {
         (hostile["text"], hostile["user"]["name"]) = (json!("<img src=x onerror=alert(1)>"), json!("<b>Bold</b>"));
         site.pipe("ingest -", lines([hostile])).await.ok();
         eventually("the overview was fresh", async || {
-            server.get("/v1/nearby/overview").await.ok()["spots"][8].is_array()
+            server.get("/v1/nearby/overview").await.ok()["spots"][8].is_object()
         })
         .await;
         browser.open(&server.url).await;

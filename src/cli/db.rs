@@ -4,10 +4,7 @@ use std::{io::IsTerminal, path::PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::{
-    config::{Settings, backup},
-    nearby,
-};
+use crate::config::{Settings, backup};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -42,7 +39,7 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
             );
             feeds.destroy().await?;
             eprintln!("deleted {feeds}");
-            nearby::Home::destroy(&posts).await?;
+            posts.destroy().await?;
             eprintln!("deleted {posts}");
         }
         Command::Backup { folder } => {

@@ -11,7 +11,7 @@ use super::{Invalid, limits::KEY_BYTES};
 /// Any Unicode text of 1 to 512 bytes. Keys are compared byte by byte.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(try_from = "SmolStr")]
-#[schema(value_type = String)]
+#[schema(value_type = String, min_length = 1, max_length = 512)]
 pub struct Key(SmolStr);
 
 impl Key {

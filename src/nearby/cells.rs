@@ -101,7 +101,8 @@ pub(super) fn gather(areas: Vec<i64>) -> Vec<Spot> {
         let middle = LatLng::new(median(LatLng::lat)?, median(LatLng::lng)?).ok()?;
         let nearest = points.iter().min_by(|a, b| a.distance_rads(middle).total_cmp(&b.distance_rads(middle)))?;
         let round = |radians: f64| (radians * 180e3 / PI).round() / 1e3;
-        Some((Location::new(round(nearest.lat_radians()), round(nearest.lng_radians())).ok()?, points.len()))
+        let point = Location::new(round(nearest.lat_radians()), round(nearest.lng_radians())).ok()?;
+        Some(Spot { point, areas: points.len() })
     };
     regions.into_values().filter_map(spot).collect()
 }

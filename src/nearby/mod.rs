@@ -32,8 +32,15 @@ use crate::model::Location;
 /// How long the overview of the whole world is reused.
 const OVERVIEW_AGE: Duration = Duration::from_secs(5);
 
-/// A part of the world that has posts: a point near some of them, and how many areas around it have any.
-pub type Spot = (Location, usize);
+/// A part of the world that has posts.
+#[derive(Debug, Clone, Copy, serde::Serialize, utoipa::ToSchema)]
+pub struct Spot {
+    /// A point near some of them.
+    pub point: Location,
+    /// How many areas around it, of some 36 km² each, have any.
+    pub areas: usize,
+}
+
 type Overview = Option<(Instant, Arc<[Spot]>)>;
 
 /// The stored posts. Clones share one store.

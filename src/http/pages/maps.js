@@ -23,7 +23,7 @@ export function offset(centre, point) {
 }
 
 export function drawWorld(spots, pick) {
-  const dot = ([point, areas], index) =>
+  const dot = ({ point, areas }, index) =>
     svg("circle", {
       cx: point.lon,
       cy: -point.lat,
@@ -34,13 +34,13 @@ export function drawWorld(spots, pick) {
       tabindex: index < 12 ? 0 : undefined,
       keydown: (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), pick(point)),
     });
-  byId("spots").replaceChildren(...spots.toSorted((a, b) => b[1] - a[1]).map(dot));
+  byId("spots").replaceChildren(...spots.toSorted((a, b) => b.areas - a.areas).map(dot));
   byId("world").onclick = (event) => {
     const toScreen = byId("world").getScreenCTM();
     const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(toScreen.inverse());
-    const pixels = ([{ lat, lon }]) => Math.hypot(lon - x, lat + y) * toScreen.a;
+    const pixels = ({ point: { lat, lon } }) => Math.hypot(lon - x, lat + y) * toScreen.a;
     const [near] = spots.filter((spot) => pixels(spot) < SNAP).sort((a, b) => pixels(a) - pixels(b));
-    pick(near?.[0] ?? { lat: Number((-y).toFixed(2)), lon: Number(Math.max(-180, Math.min(180, x)).toFixed(2)) });
+    pick(near?.point ?? { lat: Number((-y).toFixed(2)), lon: Number(Math.max(-180, Math.min(180, x)).toFixed(2)) });
   };
 }
 

@@ -97,7 +97,7 @@ function item({ data, objects: { author }, time, distance_m: metres, approximate
 
 function nothing() {
   if (!overview.spots.length) return empty("No posts are stored yet", "Run ", code("platform ingest demo"), ", or ingest a file of your own.");
-  const away = ([point]) => Math.hypot(...offset(search.centre, point));
+  const away = ({ point }) => Math.hypot(...offset(search.centre, point));
   const nearest = overview.spots.reduce((best, spot) => (away(spot) < away(best) ? spot : best));
   const dated = search.query.has("since") || search.query.has("until");
   const anyTime = () => {
@@ -108,7 +108,7 @@ function nothing() {
     "Nothing was said here",
     html("div", {}, dated ? "Not on these dates, at least." : "Pick an orange spot on the world map, or:"),
     dated && html("button", { click: anyTime }, "Search all dates"),
-    html("button", { click: () => pick(nearest[0]) }, `Go to posts ${Math.round(away(nearest)).toLocaleString("en")} km away`),
+    html("button", { click: () => pick(nearest.point) }, `Go to posts ${Math.round(away(nearest)).toLocaleString("en")} km away`),
   );
 }
 

@@ -12,7 +12,7 @@ use crate::{
         reply::{self, Reply},
     },
     model::{Location, Time, to_json},
-    nearby::{Rings, Search},
+    nearby::{Rings, Search, Spot},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -78,8 +78,8 @@ pub struct Overview {
     /// The rings of a search that names none.
     #[schema(value_type = Vec<f64>)]
     rings_km: Rings,
-    /// A point in each region that has posts, with the number of areas of some 36 km² that have any.
-    spots: Vec<(Location, usize)>,
+    /// One for each region that has posts.
+    spots: Vec<Spot>,
     /// The address of street tiles, if there is one.
     tiles: Option<String>,
     /// Whom they are credited to.

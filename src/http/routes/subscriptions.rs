@@ -37,7 +37,8 @@ pub async fn subscribe(
     _: Query<Nothing>,
     body: Body,
 ) -> Reply {
-    let Reach { since, backfill } = if body.bytes.trim_ascii().is_empty() { Reach::default() } else { body.object()? };
+    let Reach { since, backfill } =
+        if matches!(body.bytes.trim_ascii(), b"" | b"null") { Reach::default() } else { body.object()? };
     let subscription = Subscription { since, backfill: backfill.unwrap_or(true), ..Subscription::new(name, source) };
     reply::stored(&app.feed, Operation::Subscribe(subscription)).await
 }
