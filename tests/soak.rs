@@ -16,7 +16,8 @@ use crate::support::{Api, Bus, Process, Relay, Upstream, Web, commit, eventually
 
 const ROLES: [&str; 4] = ["feed-server", "listen", "activities", "ingest demo"];
 const SETTINGS: &str = r#"
-feed = { cache_mb = 4, publish.note = {} }
+feed.cache_mb = 4
+feed.publish.note = {}
 activity.sky = { source = "sky", autostart = true }
 source.sky = { type = "jetstream", url = "ws://UPSTREAM/xrpc/s" }
 subscriber.notes = { subscribes_to = "write", action.feed.event = { key = "{{ payload }}", kind = "note", timelines = ["all"] } }
@@ -89,7 +90,8 @@ async fn nothing_acknowledged_is_lost_and_nothing_grows() {
         pause(90_000).await;
         for ((name, before), (_, after)) in before.into_iter().zip(gauges(&roles, &disk.join("data"))) {
             println!("{name}: {before}, then {after}");
-            assert!(after <= before + before / 4 + 8, "{name} grew");
+            // A WAL fills to 64 MB, and is then used again.
+            assert!(after <= if name.contains("-wal") { 70 } else { before + before / 4 + 8 }, "{name} grew");
         }
         loading.set(false);
         pause(2000).await;
