@@ -21,13 +21,19 @@ use tokio::{
 const PATIENCE_MS: i32 = 30_000;
 const WRITER_CACHE_KB: i64 = 16 * 1024;
 /// A large WAL folds many writes of one page into one write of the database.
-const CHECKPOINT_PAGES: i64 = 16_000;
-/// A commit of this many rows may fill most of that alone, and is no one's quick request. It gets a larger WAL.
-const BULK_ROWS: u64 = 5_000;
-const BULK_CHECKPOINT_PAGES: i64 = 64_000;
+const CHECKPOINT_BYTES: i64 = 64 << 20;
 
 /// Rows of a stream that cross between threads together.
 const STREAM_CHUNK: usize = 64;
+
+/// What a file holds.
+#[derive(Clone, Copy)]
+pub struct Schema {
+    /// `migrations[n]` is the SQL that takes format `n` to `n + 1`.
+    pub migrations: &'static [&'static str],
+    /// Large pages suit rows that are appended, and small ones rows that are scattered.
+    pub page_bytes: i64,
+}
 
 /// One database file, with its writer and a pool of readers.
 pub struct Database {
@@ -36,11 +42,11 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens or creates the file. `migrations[n]` is the SQL that takes format `n` to `n + 1`.
-    pub async fn open(path: PathBuf, migrations: &'static [&'static str]) -> Result<Self> {
+    /// Opens or creates the file.
+    pub async fn open(path: PathBuf, schema: Schema) -> Result<Self> {
         let readers = Readers::new(&path, std::thread::available_parallelism()?.get().min(16));
         let writer = spawn_blocking(move || {
-            Writer::open(&path, migrations).with_context(|| format!("cannot open {}", path.display()))
+            Writer::open(&path, schema).with_context(|| format!("cannot open {}", path.display()))
         });
         Ok(Self { writer: Arc::new(Mutex::new(writer.await??)), readers })
     }
@@ -54,16 +60,9 @@ impl Database {
         spawn_blocking(move || {
             let mut writer = writer.lock();
             let transaction = writer.begin()?;
-            let (before, value) = (transaction.total_changes(), work(&transaction)?);
-            let bulk = transaction.total_changes() - before >= BULK_ROWS;
-            if bulk {
-                transaction.pragma_update(None, "wal_autocheckpoint", BULK_CHECKPOINT_PAGES)?;
-            }
-            let committed = transaction.commit();
-            if bulk {
-                writer.connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
-            }
-            Ok(committed.map(|()| value)?)
+            let value = work(&transaction)?;
+            transaction.commit()?;
+            Ok(value)
         })
         .await?
     }
@@ -132,7 +131,7 @@ struct Writer {
 }
 
 impl Writer {
-    fn open(path: &Path, migrations: &[&str]) -> Result<Self> {
+    fn open(path: &Path, Schema { migrations, page_bytes }: Schema) -> Result<Self> {
         let private = |path: &Path| OpenOptions::new().append(true).create(true).mode(0o600).open(path);
         let turn = private(&beside(path, "-turn"))?;
         turn.lock()?;
@@ -141,12 +140,13 @@ impl Writer {
             private(path)?;
         }
         let connection = connect(path)?;
+        connection.pragma_update(None, "page_size", page_bytes)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
         turn.unlock()?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         connection.pragma_update(None, "cache_size", -WRITER_CACHE_KB)?;
-        connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
-        connection.pragma_update(None, "journal_size_limit", (BULK_CHECKPOINT_PAGES + CHECKPOINT_PAGES) * 4096)?;
+        connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_BYTES / page_bytes)?;
+        connection.pragma_update(None, "journal_size_limit", 2 * CHECKPOINT_BYTES)?;
         let mut writer = Self { connection, turn };
         if format(&writer.connection)? != migrations.len() {
             writer.migrate(migrations)?;
