@@ -21,19 +21,10 @@ use tokio::{
 const PATIENCE_MS: i32 = 30_000;
 const WRITER_CACHE_KB: i64 = 16 * 1024;
 /// A large WAL folds many writes of one page into one write of the database.
-const CHECKPOINT_BYTES: i64 = 64 << 20;
+const CHECKPOINT_PAGES: i64 = 16_000;
 
 /// Rows of a stream that cross between threads together.
 const STREAM_CHUNK: usize = 64;
-
-/// What a file holds.
-#[derive(Clone, Copy)]
-pub struct Schema {
-    /// `migrations[n]` is the SQL that takes format `n` to `n + 1`.
-    pub migrations: &'static [&'static str],
-    /// Large pages suit rows that are appended, and small ones rows that are scattered.
-    pub page_bytes: i64,
-}
 
 /// One database file, with its writer and a pool of readers.
 pub struct Database {
@@ -42,11 +33,11 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens or creates the file.
-    pub async fn open(path: PathBuf, schema: Schema) -> Result<Self> {
+    /// Opens or creates the file. `migrations[n]` is the SQL that takes format `n` to `n + 1`.
+    pub async fn open(path: PathBuf, migrations: &'static [&'static str]) -> Result<Self> {
         let readers = Readers::new(&path, std::thread::available_parallelism()?.get().min(16));
         let writer = spawn_blocking(move || {
-            Writer::open(&path, schema).with_context(|| format!("cannot open {}", path.display()))
+            Writer::open(&path, migrations).with_context(|| format!("cannot open {}", path.display()))
         });
         Ok(Self { writer: Arc::new(Mutex::new(writer.await??)), readers })
     }
@@ -131,7 +122,7 @@ struct Writer {
 }
 
 impl Writer {
-    fn open(path: &Path, Schema { migrations, page_bytes }: Schema) -> Result<Self> {
+    fn open(path: &Path, migrations: &[&str]) -> Result<Self> {
         let private = |path: &Path| OpenOptions::new().append(true).create(true).mode(0o600).open(path);
         let turn = private(&beside(path, "-turn"))?;
         turn.lock()?;
@@ -140,13 +131,12 @@ impl Writer {
             private(path)?;
         }
         let connection = connect(path)?;
-        connection.pragma_update(None, "page_size", page_bytes)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
         turn.unlock()?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         connection.pragma_update(None, "cache_size", -WRITER_CACHE_KB)?;
-        connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_BYTES / page_bytes)?;
-        connection.pragma_update(None, "journal_size_limit", 2 * CHECKPOINT_BYTES)?;
+        connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
+        connection.pragma_update(None, "journal_size_limit", 2 * CHECKPOINT_PAGES * 4096)?;
         let mut writer = Self { connection, turn };
         if format(&writer.connection)? != migrations.len() {
             writer.migrate(migrations)?;

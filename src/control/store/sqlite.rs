@@ -7,10 +7,7 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::{ABSENT, Bookmark, Changes, LOG_LENGTH, PRESENT, Row, Store, Table, Transaction};
-use crate::{
-    model::Time,
-    runtime::sqlite::{Database, Schema},
-};
+use crate::{model::Time, runtime::sqlite::Database};
 
 /// The file's name in the data folder.
 pub const FILE: &str = "control.db";
@@ -27,7 +24,7 @@ pub struct Sqlite(Database);
 impl Sqlite {
     /// Opens or creates the file.
     pub async fn open(path: PathBuf) -> Result<Self> {
-        Database::open(path, Schema { migrations: MIGRATIONS, page_bytes: 4096 }).await.map(Self)
+        Database::open(path, MIGRATIONS).await.map(Self)
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Rank, Row, Selection, Store, Window};
 use crate::{
     model::{Key, Location, to_json},
     nearby::{Marker, Post, Serial, cells},
-    runtime::sqlite::{Database, Schema},
+    runtime::sqlite::Database,
 };
 
 /// The file's name in the data folder.
@@ -28,7 +28,7 @@ pub struct Sqlite {
 impl Sqlite {
     /// Opens or creates the file, which holds the last `keep` posts that were stored, or else all.
     pub async fn open(path: PathBuf, keep: Option<NonZero<u32>>) -> Result<Self> {
-        Ok(Self { database: Database::open(path, Schema { migrations: MIGRATIONS, page_bytes: 16_384 }).await?, keep })
+        Ok(Self { database: Database::open(path, MIGRATIONS).await?, keep })
     }
 
     /// Runs one query for each key.

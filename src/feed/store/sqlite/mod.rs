@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::Time,
-    runtime::sqlite::{Database, Readers, Schema},
+    runtime::sqlite::{Database, Readers},
 };
 
 /// The file's name in the data folder.
@@ -31,7 +31,7 @@ pub struct Sqlite {
 impl Sqlite {
     /// Opens or creates the file.
     pub async fn open(path: PathBuf) -> Result<Self> {
-        let database = Database::open(path, Schema { migrations: MIGRATIONS, page_bytes: 4096 }).await?;
+        let database = Database::open(path, MIGRATIONS).await?;
         Ok(Self { journal: database.private_reader(), database })
     }
 
