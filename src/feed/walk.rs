@@ -90,7 +90,8 @@ impl<'a> Walk<'a> {
         let (mut positions, mut cards) = Stretch::default();
         let mut bytes = 0;
         while !self.ended && !self.is_tired() && cards.len() <= most && bytes < PAGE_BYTES {
-            let (more_positions, more_cards) = self.next((most - cards.len()).min(STRIDE) + 1).await?;
+            // Only what the first stride loads stays in the cache, so it is long.
+            let (more_positions, more_cards) = self.next((most - cards.len()).min(5 * STRIDE) + 1).await?;
             bytes += more_cards.iter().map(|card| card.length()).sum::<usize>();
             positions.extend(more_positions);
             cards.extend(more_cards);
