@@ -111,3 +111,40 @@ async fn writes_past_the_queue_get_503_and_take_no_memory_while_reads_go_on() {
     };
     tokio::join!(futures::future::join_all((0..160).map(|_| write())), watch);
 }
+
+#[tokio::test]
+async fn scrambled_cursors_and_forms_are_refused_or_taken_and_never_break_the_server() {
+    let site = Site::embedded();
+    let (api, mut rng) = (site.serve().await, fastrand::Rng::with_seed(4));
+    let parts = [
+        "data",
+        "[",
+        "]",
+        "[]",
+        "[a]",
+        "=",
+        "&",
+        "&data",
+        "%",
+        "%FF",
+        "%00",
+        "{",
+        "{}",
+        "AAAAAAAAAAFh",
+        "_____",
+        "-1",
+        "key=k&",
+    ];
+    for _ in 0..500 {
+        let junk: String = (0..rng.usize(1..12)).map(|_| parts[rng.usize(..parts.len())]).collect();
+        for (method, path, body) in [
+            ("POST", "/chronologic/object".into(), format!("object_key=o&data{junk}")),
+            ("POST", format!("/chronologic/event?force_timestamp={junk}"), format!("key=e&data={junk}")),
+            ("GET", format!("/v1/timelines/t/groups?cursor={junk}"), String::new()),
+            ("GET", format!("/v1/nearby?lat=1&lon=1&cursor={junk}"), String::new()),
+        ] {
+            let answer = api.send(method, &path, &body).await;
+            assert!(answer.status < 500, "{path} {body}: {answer:?}");
+        }
+    }
+}

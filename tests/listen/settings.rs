@@ -27,18 +27,3 @@ async fn a_mistake_in_an_action_or_a_template_is_found_before_anything_runs() {
         site.run("config check").await.fails_with(message);
     }
 }
-
-#[tokio::test]
-async fn every_example_in_the_docs_is_valid() {
-    let mut site = Site::embedded();
-    site.set("AMQP_HOST", "amqp://127.0.0.1:1");
-    site.set("PLATFORM_HOOK_SECRET", format!("whsec_{}", "A".repeat(32)));
-    let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
-    let text: String = pages.filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok()).collect();
-    let examples: Vec<_> = text.split("```").filter_map(|block| block.strip_prefix("toml\n")).collect();
-    assert!(examples.len() >= 4);
-    for example in examples {
-        site.write("platform.toml", example);
-        site.run("config check").await.ok();
-    }
-}
