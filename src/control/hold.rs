@@ -9,8 +9,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Lease, Mirror, Presence,
-    store::{ABSENT, Row, Store, Table, Transaction},
+    Lease, Mirror, Presence, note,
+    store::{ABSENT, Store, Table, Transaction},
 };
 use crate::{model::to_json, runtime::Check};
 
@@ -116,8 +116,4 @@ impl Hold {
             );
         }
     }
-}
-
-async fn note(store: &dyn Store, key: &str) -> Result<Option<Row>> {
-    Ok(store.read(Table::Notes, Some(vec![key.into()])).await?.pop().filter(|row| row.version != ABSENT))
 }

@@ -93,8 +93,7 @@ impl Intake {
         let key = format!("{NOTE}{source}");
         let add = async {
             loop {
-                let row = store.read(Table::Notes, Some(vec![key.clone()])).await?.pop();
-                let row = row.filter(|row| row.version != ABSENT);
+                let row = super::note(store, &key).await?;
                 let mut sum = row.as_ref().map_or(Ok(Account::default()), |row| serde_json::from_str(&row.value))?;
                 sum += more;
                 let unchanged = Transaction::default().guard(Table::Notes, &key, row.map_or(ABSENT, |row| row.version));

@@ -159,3 +159,7 @@ impl Control {
 pub async fn withdraw(store: &dyn Store, id: &str) -> Result<()> {
     store.commit(None, vec![Transaction::default().put(Table::Wishes, id, STOP)]).await.map(drop)
 }
+
+async fn note(store: &dyn Store, key: &str) -> Result<Option<store::Row>> {
+    Ok(store.read(Table::Notes, Some(vec![key.into()])).await?.pop())
+}

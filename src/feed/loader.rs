@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::{
     cache::{Cache, Name},
     card::Card,
-    list::{Family, List, Position, Scan},
+    list::{Entry, Family, List, Position, Scan},
     merge::{Gap, Lane, Route, Run, merge},
     record::{Record, Stored, Subject},
     store::{Part, Store},
@@ -36,12 +36,17 @@ impl Loader {
         Ok(stored.into_iter().map(|stored| stored.map(|stored| Arc::unwrap_or_clone(stored.record))).collect())
     }
 
+    /// All of a timeline's subscriptions, straight from the store.
+    pub async fn subscriptions(&self, timeline: &Key) -> Result<Vec<Entry>> {
+        let scan = Scan { list: Family::Subscriptions.of(timeline), before: None, limit: usize::MAX };
+        Ok(self.store.scan(vec![scan]).await?.pop().unwrap_or_default())
+    }
+
     /// A timeline's own list, and those that it subscribes to.
     pub async fn follows(&self, timeline: &Key) -> Result<Vec<Lane>> {
         metrics::counter!("platform_feed_cache_misses_total", "of" => "follows").increment(1);
         let ticket = self.cache.ticket();
-        let scan = Scan { list: Family::Subscriptions.of(timeline), before: None, limit: usize::MAX };
-        let subscriptions = self.store.scan(vec![scan]).await?.into_iter().flatten();
+        let subscriptions = self.subscriptions(timeline).await?.into_iter();
         let sources = subscriptions.map(|entry| (Family::Out.of(&entry.position.key), entry.since));
         let lists = [(Family::Own.of(timeline), None)].into_iter().chain(sources);
         let mut lanes = lists.map(|(list, since)| Lane::unknown(list, since.unwrap_or(Time::MIN))).collect_vec();

@@ -105,7 +105,7 @@ impl Feed {
     pub async fn on(store: Arc<dyn store::Store>, tuning: &Tuning, health: &Health) -> Self {
         let cache = Arc::new(cache::Cache::new(tuning.cache_bytes));
         let loader = loader::Loader { store: store.clone(), cache: cache.clone(), preview: tuning.subevents };
-        let hub = live::Hub::new(loader.clone(), Arc::default());
+        let hub = live::Hub::new(loader.clone());
         let writer = writer::Writer::start(store.clone(), cache, hub.written.clone());
         let cascades = cascade::Cascades::new(store.clone(), writer.clone());
         let (published, max_backlog) = (tuning.published.clone(), tuning.max_backlog);

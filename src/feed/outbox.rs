@@ -139,11 +139,6 @@ impl Outbox {
 }
 
 impl Feed {
-    /// Whether the settings list any kind to publish.
-    pub fn publishes(&self) -> bool {
-        !self.0.outbox.published.is_empty()
-    }
-
     /// The changes that follow `after`, or else the pin.
     pub async fn changes(&self, after: Option<Bookmark>) -> Result<Changes> {
         let store = &self.0.loader.store;

@@ -80,11 +80,14 @@ pub async fn page(loader: &Loader, source: Source<'_>, paging: Paging) -> Result
         count += written;
         newest = newest.or_else(|| positions.first().map(Position::to_string));
         last = positions[..written].last().cloned().or(last);
-        match () {
-            () if written < cards.len() => break last,
-            () if walk.ended => break None,
-            () if walk.is_tired() => break walk.before,
-            () => {}
+        if written < cards.len() {
+            break last;
+        }
+        if walk.ended {
+            break None;
+        }
+        if walk.is_tired() {
+            break walk.before;
         }
     };
     let next = next.map(|next| next.to_string());

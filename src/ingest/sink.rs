@@ -7,9 +7,9 @@ use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
 use super::{Batch, Ingest, Report, Settings, mirror, settings::Keep};
-use crate::control::Account;
 use crate::{
     action::{Action, Message},
+    control::Account,
     feed::Feed,
     model::to_json,
     nearby::{Kept, Markers, Post},

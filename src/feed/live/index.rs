@@ -82,7 +82,7 @@ impl Index {
         watched.ticket = Arc::default();
         let Some(sources) = &mut watched.sources else { return };
         sources.retain(|other| other != source);
-        unfollow(&mut self.followers, id, source);
+        retain(&mut self.followers, source, |other| other != id);
         if let Some(since) = since {
             sources.push(source.clone());
             self.followers.entry(source.clone()).or_default().push((id, since));
@@ -126,10 +126,6 @@ impl Index {
         }
         streams
     }
-}
-
-fn unfollow(followers: &mut HashMap<Key, Vec<(Id, Time)>>, id: Id, source: &Key) {
-    retain(followers, source, |other| other != id);
 }
 
 fn retain(followers: &mut HashMap<Key, Vec<(Id, Time)>>, source: &Key, keep: impl Fn(Id) -> bool) {

@@ -21,7 +21,6 @@ use tokio::sync::{Notify, Semaphore, mpsc};
 
 use super::{
     Error, Feed,
-    list::{Family, Scan},
     loader::Loader,
     store::{Bookmark, Notice, Tail},
 };
@@ -85,8 +84,8 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(loader: Loader, written: Arc<Notify>) -> Arc<Self> {
-        let (index, position, watched) = Default::default();
+    pub fn new(loader: Loader) -> Arc<Self> {
+        let (index, position, watched, written) = Default::default();
         Arc::new(Self { loader, index, position, watched, joins: Semaphore::new(JOINS), written })
     }
 
@@ -158,8 +157,7 @@ impl Hub {
         let (_turn, mailbox) = (self.joins.acquire().await?, Arc::<Mailbox>::default());
         let (sources, start) = loop {
             let ticket = self.index.lock().await.announce(timeline);
-            let scan = Scan { list: Family::Subscriptions.of(timeline), before: None, limit: usize::MAX };
-            let sources = self.loader.store.scan(vec![scan]).await?.pop().unwrap_or_default();
+            let sources = self.loader.subscriptions(timeline).await?;
             let mut index = self.index.lock().await;
             let start = self.position.lock().ok_or_else(|| anyhow::anyhow!("the journal has not been read yet"))?;
             if index.admit(timeline, &ticket, &sources, &mailbox) {
