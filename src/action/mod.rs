@@ -16,7 +16,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use handler::Handlers;
 pub use message::Message;
 use serde::{Deserialize, de::IgnoredAny};
-pub use template::{Expression, Template, Text, Url};
+pub use template::{Expression, Headers, Template, Text, Url};
 use tokio_util::sync::CancellationToken;
 
 use crate::{amqp::Publisher, feed::Feed, model::Invalid, runtime::Backoff};

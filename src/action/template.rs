@@ -2,13 +2,18 @@
 //!
 //! A template is applied to each value and never to JSON text, so what a message holds cannot change the structure.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
+use itertools::Itertools;
 use minijinja::{
     AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior,
     value::{Value, ValueKind},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
@@ -39,9 +44,24 @@ fn spell(value: &Value) -> Result<String, Error> {
     }
 }
 
+/// What an error shows of a template or an expression. The text around the tags may hold a key, so it is left out.
+fn quote(source: &str) -> String {
+    if !is_template(source) {
+        return format!("{source:?}");
+    }
+    let tags = source.split("{{").skip(1).filter_map(|rest| rest.split_once("}}"));
+    let tags = tags.map(|(inside, _)| format!("{{{{{inside}}}}}")).join("…");
+    if tags.is_empty() { "a template".into() } else { format!("{tags:?}") }
+}
+
+fn is_template(source: &str) -> bool {
+    source.contains("{{") || source.contains("{%")
+}
+
 fn failed(source: &str, error: &Error) -> Invalid {
     Invalid(format!(
-        "in {source:?}: {}{}",
+        "in {}: {}{}",
+        quote(source),
         error.kind(),
         error.detail().map(|detail| format!(": {detail}")).unwrap_or_default()
     ))
@@ -53,7 +73,8 @@ fn check_variables(source: &str, used: impl IntoIterator<Item = String>) -> Resu
         .find(|name| !VARIABLES.contains(&&**name) && PLAIN.globals().all(|(global, _)| global != name))
     {
         Some(name) => Err(Invalid(format!(
-            "unknown variable `{name}` in {source:?}, expected one of `{}`",
+            "unknown variable `{name}` in {}, expected one of `{}`",
+            quote(source),
             VARIABLES.join("`, `")
         ))),
         None => Ok(()),
@@ -114,29 +135,27 @@ pub struct Text {
     source: String,
     /// `None` if there is nothing to fill in.
     compiled: Option<Arc<Environment<'static>>>,
-    /// What an error calls it.
-    name: String,
 }
 
 impl TryFrom<String> for Text {
     type Error = Invalid;
 
     fn try_from(source: String) -> Result<Self, Invalid> {
-        Self::compile(source.clone(), source, PLAIN.clone())
+        Self::compile(source, PLAIN.clone())
     }
 }
 
 impl Text {
-    fn compile(source: String, name: String, mut environment: Environment<'static>) -> Result<Self, Invalid> {
-        if !source.contains("{{") && !source.contains("{%") {
-            return Ok(Self { source, compiled: None, name });
+    fn compile(source: String, mut environment: Environment<'static>) -> Result<Self, Invalid> {
+        if !is_template(&source) {
+            return Ok(Self { source, compiled: None });
         }
-        environment.add_template_owned("", source.clone()).map_err(|error| failed(&name, &error))?;
+        environment.add_template_owned("", source.clone()).map_err(|error| failed(&source, &error))?;
         check_variables(
-            &name,
+            &source,
             environment.get_template("").into_iter().flat_map(|template| template.undeclared_variables(false)),
         )?;
-        Ok(Self { source, compiled: Some(Arc::new(environment)), name })
+        Ok(Self { source, compiled: Some(Arc::new(environment)) })
     }
 
     /// Fills it in.
@@ -145,7 +164,7 @@ impl Text {
         compiled
             .get_template("")
             .and_then(|template| template.render(context.clone()))
-            .map_err(|error| failed(&self.name, &error))
+            .map_err(|error| failed(&self.source, &error))
     }
 
     /// Fills it in for `message`, whose payload is parsed only if there is something to fill in.
@@ -174,8 +193,27 @@ impl TryFrom<String> for Url {
             }
             text => Ok(write!(out, "{}", utf8_percent_encode(&text, RESERVED))?),
         });
-        // A URL may hold a key, so errors do not quote it.
-        Text::compile(source, "the URL".into(), environment).map(Self)
+        Text::compile(source, environment).map(Self)
+    }
+}
+
+/// A template for each of a request's headers.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct Headers(BTreeMap<String, Text>);
+
+impl Headers {
+    /// Whether there is none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The headers, each with the value that `render` gives it.
+    pub fn fill(&self, render: impl Fn(&Text) -> Result<String, Invalid>) -> Result<HeaderMap, Invalid> {
+        let header = |(name, value): (&String, &Text)| {
+            let header = name.parse::<HeaderName>().ok().zip(render(value)?.parse::<HeaderValue>().ok());
+            header.ok_or_else(|| Invalid(format!("the header {name:?} has a character that HTTP does not allow")))
+        };
+        self.0.iter().map(header).collect()
     }
 }
 

@@ -1,7 +1,5 @@
 //! The `webhook` action: a POST that is signed as Standard Webhooks specifies.
 
-use std::{collections::BTreeMap, time::Duration};
-
 use anyhow::{Context, Result, anyhow, ensure};
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -12,13 +10,14 @@ use serde::Deserialize;
 
 use super::{
     Failure, Message, Verdict,
-    template::{Text, Url},
+    template::{Headers, Url},
 };
 use crate::{
     model::Key,
     runtime::{
         setting::{self, Secret},
         trace::{self, Span},
+        web,
     },
 };
 
@@ -32,7 +31,7 @@ pub struct Settings {
     secret: Option<Secret>,
     secret_variable: Option<String>,
     #[serde(default)]
-    headers: BTreeMap<String, Text>,
+    headers: Headers,
 }
 
 pub struct Webhook {
@@ -77,15 +76,14 @@ impl Webhook {
         let id = if plain { message.id.clone() } else { Key::derive(message.id.as_bytes()).to_string() };
         let timestamp = Timestamp::now().as_second();
         let signature = hmac::sign(&self.key, &[format!("{id}.{timestamp}.").as_bytes(), &message.body].concat());
-        let mut request = (self.client.post(self.settings.url.0.of(message)?).body(message.body.clone()))
+        let request = (self.client.post(self.settings.url.0.of(message)?).body(message.body.clone()))
             .header(header::CONTENT_TYPE, "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp)
             .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)))
-            .header("routing-key", utf8_percent_encode(&message.routing_key, CONTROLS).to_string());
-        for (name, value) in &self.settings.headers {
-            request = request.header(name, value.of(message)?);
-        }
+            .header("routing-key", utf8_percent_encode(&message.routing_key, CONTROLS).to_string())
+            .headers(self.settings.headers.fill(|value| value.of(message))?);
+
         let mut span = Span::start(
             "webhook",
             trace::Kind::Client,
@@ -109,12 +107,6 @@ async fn judge(mut response: Response) -> Verdict {
     match status {
         _ if status.is_success() => Ok(()),
         StatusCode::GONE => Err(Failure::permanent(reason)),
-        _ => Err(Failure { reason, retry_after: Some(retry_after(&response).unwrap_or_default()) }),
+        _ => Err(Failure { reason, retry_after: Some(web::retry_after(response.headers()).unwrap_or_default()) }),
     }
-}
-
-fn retry_after(response: &Response) -> Option<Duration> {
-    let text = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?;
-    let until = || Timestamp::now().duration_until(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()).try_into().ok();
-    text.parse().ok().map(Duration::from_secs).or_else(until)
 }

@@ -88,7 +88,7 @@ impl Declared {
 
     pub(super) fn prepare(&self, instance: &Instance) -> Result<Prepared> {
         let (settings, variables) = (&self.settings[&instance.name], variables(instance));
-        let (headers, stall) = (settings.headers(&variables)?, settings.stall());
+        let (headers, stall) = (settings.headers.fill(|value| value.render(&variables))?, settings.stall());
         if let Some(arguments) = &settings.command {
             let arguments = arguments.iter().map(|argument| argument.render(&variables)).collect::<Result<_, _>>()?;
             return Ok(Box::new(|stop, context| command::perform(arguments, stop, context).boxed()));

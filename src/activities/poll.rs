@@ -2,16 +2,23 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use reqwest::{
     Client, Error, StatusCode,
     header::{ETAG, HeaderMap, IF_NONE_MATCH},
 };
 use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
-use crate::model::{Key, limits::BODY_BYTES};
+use crate::{
+    model::{Key, limits::BODY_BYTES},
+    runtime::web,
+};
+
+/// The longest `Retry-After` that is believed.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Poll {
     pub client: Client,
@@ -47,20 +54,30 @@ impl Poll {
     }
 
     async fn fetch(&self, seen: &Seen) -> Result<Option<(Seen, Vec<u8>)>> {
-        let request = self.client.get(&self.url).headers(self.headers.clone()).timeout(self.stall);
+        let request = self.client.get(&self.url).headers(self.headers.clone());
         let request = seen.etag.iter().fold(request, |request, etag| request.header(IF_NONE_MATCH, etag));
-        // A URL may hold a key, so errors leave it out.
-        let mut response = request.send().await.map_err(Error::without_url)?;
+        let mut response = self.heard(request.send()).await?;
         if response.status() == StatusCode::NOT_MODIFIED {
             return Ok(None);
         }
+        // A crash is followed at once by another request, which would keep a quota spent.
+        if matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            sleep(web::retry_after(response.headers()).unwrap_or_default().min(LONGEST_WAIT).max(self.interval)).await;
+        }
         ensure!(response.status().is_success(), "the server answered {}", response.status());
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(Error::without_url)? {
+        while let Some(chunk) = self.heard(response.chunk()).await? {
             body.extend_from_slice(&chunk);
             ensure!(body.len() <= BODY_BYTES, "the body is over the limit of {} MB", BODY_BYTES >> 20);
         }
         let etag = response.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(String::from);
         Ok(Some((Seen { etag, digest: Some(Key::derive(&body)) }, body)))
+    }
+
+    /// Waits for the server. A URL may hold a key, so errors leave it out.
+    async fn heard<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
+        let heard =
+            timeout(self.stall, step).await.map_err(|_| anyhow!("the server sent nothing for {:?}", self.stall))?;
+        Ok(heard.map_err(Error::without_url)?)
     }
 }

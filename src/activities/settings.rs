@@ -1,14 +1,13 @@
 //! An `[activity.NAME]` table.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    action::{self, Template, Text, Url},
+    action::{self, Headers, Template, Text, Url},
     control::Instance,
     runtime::setting::Period,
 };
@@ -23,7 +22,7 @@ pub struct Settings {
     /// The live source that it runs.
     pub source: Option<String>,
     #[serde(default)]
-    headers: BTreeMap<String, Text>,
+    pub(super) headers: Headers,
     #[serde(default)]
     pub(super) send: Vec<Template>,
     pub(super) ping: Option<Period>,
@@ -78,13 +77,6 @@ impl Settings {
             Some(Autostart::Plain(false)) | None => Vec::new(),
         };
         each.into_iter().map(|Arguments { args, kwargs }| Instance { name: name.into(), args, kwargs }).collect()
-    }
-
-    pub(super) fn headers(&self, variables: &minijinja::Value) -> Result<HeaderMap> {
-        let header = |(name, value): (&String, &Text)| {
-            Ok((name.parse::<HeaderName>()?, value.render(variables)?.parse::<HeaderValue>()?))
-        };
-        self.headers.iter().map(header).collect()
     }
 
     pub(super) fn stall(&self) -> Duration {

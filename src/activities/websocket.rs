@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{SinkExt, StreamExt};
-use reqwest::header::HeaderMap;
+use percent_encoding::percent_decode_str;
+use reqwest::header::{AUTHORIZATION, HeaderMap};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
 use tokio_tungstenite::{
     connect_async_with_config,
-    tungstenite::{Message, client::IntoClientRequest, protocol::WebSocketConfig},
+    tungstenite::{Message, client::IntoClientRequest, handshake::client::Request, protocol::WebSocketConfig},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -24,13 +26,24 @@ pub struct Socket {
 }
 
 impl Socket {
+    /// The client would send an empty path as it is, and leave out the URL's login.
+    fn request(&self) -> Result<Request> {
+        let url = url::Url::parse(&self.url)?;
+        let mut request = url.as_str().into_client_request()?;
+        if !url.username().is_empty() || url.password().is_some() {
+            let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+            let login = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&login)));
+            request.headers_mut().insert(AUTHORIZATION, format!("Basic {login}").parse()?);
+        }
+        request.headers_mut().extend(self.headers.clone());
+        Ok(request)
+    }
+
     pub async fn perform(self, stop: CancellationToken, context: Context) -> Result<()> {
         let stalled = || anyhow!("the server sent nothing for {:?}", self.stall);
-        let mut request = self.url.as_str().into_client_request()?;
-        request.headers_mut().extend(self.headers.clone());
         // The default buffer, times thousands of mostly idle sockets, would be most of a runner's memory.
         let limits = WebSocketConfig::default().max_message_size(Some(BODY_BYTES)).read_buffer_size(8 * 1024);
-        let connect = timeout(self.stall, connect_async_with_config(request, Some(limits), true));
+        let connect = timeout(self.stall, connect_async_with_config(self.request()?, Some(limits), true));
         let Some(connected) = stop.run_until_cancelled(connect).await else { return Ok(()) };
         let (mut outgoing, incoming) = connected.map_err(|_| stalled())??.0.split();
         for text in &self.send {

@@ -12,6 +12,8 @@ use lapin::{
 
 use super::{Broker, short};
 
+const DELIVERY_LIMIT: &str = "x-delivery-limit";
+
 /// A subscriber's queues, by name.
 #[derive(Debug, Clone)]
 pub struct Queues {
@@ -42,6 +44,11 @@ impl Queues {
         }
         let single = ordered.then_some(("x-single-active-consumer", AMQPValue::Boolean(true)));
         declare(connection, &self.main, single).await
+    }
+
+    /// How many consumers the main queue has.
+    pub async fn consumers(&self, connection: &Connection) -> Result<u32> {
+        Ok(inspect(connection, &self.main).await?.map_or(0, |queue| queue.consumer_count()))
     }
 
     /// The queue in which a retry waits for `delay`, or the parked one. Each delay has its own, because a message
@@ -102,18 +109,27 @@ async fn declare(
     more: impl IntoIterator<Item = (&str, AMQPValue)>,
 ) -> Result<()> {
     let mut arguments = FieldTable::default();
-    let always =
-        [("x-queue-type", AMQPValue::LongString("quorum".into())), ("x-delivery-limit", AMQPValue::LongInt(-1))];
-    always.into_iter().chain(more).for_each(|(name, value)| _ = arguments.insert(name.into(), value));
-    // A refusal closes its channel, so each declaration has one of its own.
-    let channel = connection.create_channel().await?;
-    channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), arguments).await.map_err(|error| {
+    let quorum = ("x-queue-type", AMQPValue::LongString("quorum".into()));
+    more.into_iter().chain([quorum]).for_each(|(name, value)| _ = arguments.insert(name.into(), value));
+    let attempt = async |deliveries: i32| {
+        let mut arguments = arguments.clone();
+        arguments.insert(DELIVERY_LIMIT.into(), AMQPValue::LongInt(deliveries));
+        // A refusal closes its channel, so each declaration has one of its own.
+        let channel = connection.create_channel().await?;
+        channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), arguments).await?;
+        channel.close(200, "".into()).await
+    };
+    // Only RabbitMQ 4 takes -1 for no limit: 3 would drop whatever is delivered twice. A queue that has it keeps it.
+    let declared = match attempt(i32::MAX).await {
+        Err(error) if error.to_string().contains(DELIVERY_LIMIT) => attempt(-1).await,
+        declared => declared,
+    };
+    declared.map_err(|error| {
         let differs = is(&error, AMQPSoftError::PRECONDITIONFAILED);
         let advice =
             if differs { "; let it drain and delete it, or keep it as it is with `queue = \"…\"`" } else { "" };
         anyhow!("cannot declare the queue {name}: {error}{advice}")
-    })?;
-    Ok(channel.close(200, "".into()).await?)
+    })
 }
 
 /// The messages that are ready in a queue, if it exists.

@@ -62,8 +62,9 @@ impl Layers {
 
     /// Gives the settings their types, and checks them.
     pub fn settings(&self) -> Result<Settings> {
-        let settings: Settings = serde_path_to_error::deserialize(self.table.clone())
-            .map_err(|error| anyhow!("setting `{}`: {}", error.path(), suggest::improve(error.inner().message())))?;
+        let settings: Settings = serde_path_to_error::deserialize(self.table.clone()).map_err(|error| {
+            anyhow!("setting `{}`: {}", error.path(), suggest::improve(&redact::error(error.inner().message())))
+        })?;
         settings.check()?;
         Ok(settings)
     }

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     action::Tools,
-    amqp::{self, Broker, Publisher},
+    amqp::{self, Broker, Publisher, Queues},
     runtime::{Backoff, Check, Health},
 };
 
@@ -71,7 +71,12 @@ async fn consume(subscribers: Vec<Arc<Subscriber>>, broker: Broker, check: Check
                 let session = Session::new(&subscribers, Link { connection, stop: stop.child_token() });
                 session.run(&channel, deliveries, prefetch, &check).await.unwrap_or_else(|error| check.fail(error));
             }
-            Ok(None) => check.pass(),
+            Ok(None) => {
+                check.pass();
+                if backoff.is_fresh() {
+                    tracing::info!(queue = %subscribers[0].queues.main, "standing by, as another consumer has the queue");
+                }
+            }
             Err(error) => check.fail(error),
         }
         stop.run_until_cancelled(backoff.wait()).await;
@@ -98,11 +103,30 @@ async fn open(
                 .await?;
         }
     }
+    // A queue that we did not declare may lack a single active consumer. On a classic one, `exclusive` does the same.
+    let (exclusive, was_free) = (ordered && queues.adopted, queues.consumers(&connection).await? == 0);
+    let consumer = match attach(&connection, queues, prefetch, exclusive).await? {
+        // Nobody has it, so it refuses because it has a single active consumer after all.
+        None if was_free && queues.consumers(&connection).await? == 0 => {
+            attach(&connection, queues, prefetch, false).await?
+        }
+        consumer => consumer,
+    };
+    Ok(consumer.map(|(channel, deliveries)| (connection, channel, deliveries)))
+}
+
+/// Starts a consumer, unless the queue refuses on the grounds of exclusive use.
+async fn attach(
+    connection: &Connection,
+    queues: &Queues,
+    prefetch: u16,
+    exclusive: bool,
+) -> Result<Option<(Channel, Consumer)>> {
+    let (channel, options) =
+        (connection.create_channel().await?, BasicConsumeOptions { exclusive, ..Default::default() });
     channel.basic_qos(prefetch, Default::default()).await?;
-    // A queue that we did not declare may lack a single active consumer. On a classic one, this does the same.
-    let options = BasicConsumeOptions { exclusive: ordered && queues.adopted, ..Default::default() };
     match channel.basic_consume(queues.main.clone(), "".into(), options, Default::default()).await {
-        Ok(deliveries) => Ok(Some((connection, channel, deliveries))),
+        Ok(deliveries) => Ok(Some((channel, deliveries))),
         Err(error) if error.to_string().contains("in exclusive use") => Ok(None),
         Err(error) => Err(error.into()),
     }

@@ -96,8 +96,13 @@ impl Settings {
     /// Enough to keep it busy. More would only keep work from other processes, and hold it longer.
     pub(super) fn prefetch(&self) -> u16 {
         let one_at_a_time = self.is_ordered() && self.order_by.is_none() && !self.action.is_feed();
-        let enough =
-            if one_at_a_time { 32 } else { self.concurrency().saturating_mul(16).min(2000).max(self.concurrency()) };
+        // The broker's patience also runs while a message waits for its turn.
+        let turns = LONGEST_HOLD.div_duration_f32(self.timeout()).clamp(1.0, 32.0) as u16;
+        let enough = if one_at_a_time {
+            turns
+        } else {
+            self.concurrency().saturating_mul(turns.min(16)).min(2000).max(self.concurrency())
+        };
         self.prefetch.map_or(enough, NonZeroU16::get)
     }
 

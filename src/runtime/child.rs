@@ -5,8 +5,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
 /// Variables that hold secrets or speak to the service manager, by prefix.
-const WITHHELD: [&str; 9] = [
+const WITHHELD: [&str; 10] = [
     "OTEL_EXPORTER_OTLP_HEADERS",
+    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
     "PLATFORM_",
     "CASSANDRA_URL",
     "REDIS_URL",

@@ -12,6 +12,7 @@ mod storage;
 mod systemd;
 pub mod telemetry;
 pub mod trace;
+pub mod web;
 
 pub use backoff::Backoff;
 pub use health::{Check, Health, Temporary};

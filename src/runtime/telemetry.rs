@@ -5,9 +5,14 @@ use std::{io::IsTerminal, sync::OnceLock, time::Duration};
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde::Deserialize;
-use tracing_subscriber::EnvFilter;
+use tracing::{Level, Metadata};
+use tracing_subscriber::{EnvFilter, Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
 
 const SECONDS: &[f64] = &[0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 30.0];
+
+/// Crates whose own debugging output holds logins, headers or whole URLs, by prefix.
+const INDISCREET: [&str; 8] =
+    ["amq_protocol", "hyper", "lapin", "opentelemetry", "reqwest", "scylla", "tokio_tungstenite", "tungstenite"];
 
 static REGISTRY: OnceLock<PrometheusHandle> = OnceLock::new();
 
@@ -29,12 +34,18 @@ enum Format {
 /// Starts logging, unless the program that embeds the platform already has.
 pub fn start_logs(settings: &Settings) -> Result<()> {
     let filter = EnvFilter::try_new(&settings.level).context("log.level")?;
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    let _already_started = match settings.format {
-        Format::Text => logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init(),
-        Format::Json => logs.json().flatten_event(true).try_init(),
+    let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let logs = match settings.format {
+        Format::Text => logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).boxed(),
+        Format::Json => logs.json().flatten_event(true).boxed(),
     };
+    let _already_started =
+        tracing_subscriber::registry().with(logs).with(filter).with(filter_fn(is_discreet)).try_init();
     Ok(())
+}
+
+fn is_discreet(event: &Metadata<'_>) -> bool {
+    *event.level() <= Level::INFO || !INDISCREET.iter().any(|name| event.target().starts_with(name))
 }
 
 /// Starts collecting metrics. Only a role does, once.

@@ -56,6 +56,8 @@ end
 local commands = {}
 
 function commands.commit(log_length, epoch, transactions)
+  -- A server that is out of memory runs a script whose first write takes none. Leases must outlast a full journal.
+  redis.call('HDEL', meta, '')
   local versions = {}
   for i, transaction in ipairs(cjson.decode(transactions)) do
     local holds = epoch == '' or epoch == born

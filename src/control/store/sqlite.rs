@@ -18,6 +18,11 @@ const MIGRATIONS: &[&str] = &["
     INSERT INTO counters VALUES (0, 0);
 "];
 
+/// A row that is there changes in place, so a heartbeat leaves the index alone.
+const PUT: &str = "INSERT INTO rows VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET version = ?3, value = ?4";
+/// The log is trimmed by this many changes at a time, so a heartbeat leaves its old end alone too.
+const TRIM: i64 = 1_000;
+
 /// The embedded control store.
 pub struct Sqlite(Database);
 
@@ -82,12 +87,7 @@ fn commit(db: &Connection, transactions: &[Transaction]) -> Result<Vec<Option<i6
         version = Time::now().micros().max(version + 1);
         for (table, key, value) in writes {
             match value {
-                Some(value) => db.prepare_cached("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?)")?.execute((
-                    table.name(),
-                    key,
-                    version,
-                    value,
-                )),
+                Some(value) => db.prepare_cached(PUT)?.execute((table.name(), key, version, value)),
                 None => db.prepare_cached("DELETE FROM rows WHERE tab = ? AND key = ?")?.execute((table.name(), key)),
             }?;
             if Table::LOGGED.contains(table) {
@@ -97,7 +97,7 @@ fn commit(db: &Connection, transactions: &[Transaction]) -> Result<Vec<Option<i6
         }
         versions.push(Some(version));
     }
-    db.prepare_cached("DELETE FROM log WHERE number <= ?")?.execute([number - LOG_LENGTH])?;
+    db.prepare_cached("DELETE FROM log WHERE number <= ?")?.execute([number / TRIM * TRIM - LOG_LENGTH])?;
     db.prepare_cached("UPDATE counters SET version = ?, number = ?")?.execute([version, number])?;
     Ok(versions)
 }

@@ -135,9 +135,14 @@ pub struct Fields<'a> {
     #[serde(alias = "results")]
     statuses: Raw<'a>,
     tweet: Raw<'a>,
+    #[serde(alias = "drop")]
     delete: Raw<'a>,
+    tweet_edit: Raw<'a>,
+    /// What was purged cannot come back.
+    #[serde(alias = "user_undelete", alias = "user_unprotect", alias = "user_unsuspend")]
+    undrop: Raw<'a>,
     scrub_geo: Raw<'a>,
-    #[serde(alias = "user_suspend")]
+    #[serde(alias = "user_suspend", alias = "user_protect")]
     user_delete: Raw<'a>,
     #[serde(alias = "warning", alias = "disconnect", alias = "status_withheld", alias = "user_withheld")]
     limit: Raw<'a>,
@@ -198,11 +203,12 @@ impl Fields<'_> {
             }
             Self { id: Some(_), .. } if is_v2 => v2::flattened(whole, batch)?,
             Self { delete: Some(delete), .. } => batch.mark(v1::delete(delete)?),
+            Self { tweet_edit: Some(edit), .. } => batch.markers.push(v1::edit(edit)?),
             Self { scrub_geo: Some(scrub), .. } => batch.markers.push(v1::scrub(scrub)?),
             Self { user_delete: Some(user), .. } => batch.markers.push(v1::closed(user)?),
             Self { limit: Some(notice), .. } => batch.remark("the service sent a notice", notice),
             Self { errors: Some(errors), .. } => batch.remark("the service sent errors", errors),
-            Self { meta: Some(_), .. } => batch.notices += 1,
+            Self { meta: Some(_), .. } | Self { undrop: Some(_), .. } => batch.notices += 1,
             _ => bail!("it is not a post or a notice in any known format"),
         }
         Ok(())

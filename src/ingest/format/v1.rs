@@ -149,6 +149,16 @@ pub fn delete(delete: &RawValue) -> Result<Option<Marker>> {
     parse::<Delete>(delete)?.status.map(|status| Ok(Marker::deleted(tweet::post_key(status.id()?)))).transpose()
 }
 
+pub fn edit(edit: &RawValue) -> Result<Marker> {
+    #[derive(Deserialize)]
+    struct Edit {
+        id: Serial,
+        initial_tweet_id: Serial,
+    }
+
+    parse(edit).map(|Edit { id, initial_tweet_id }| Marker::below(tweet::post_key(initial_tweet_id), id))
+}
+
 pub fn scrub(scrub: &RawValue) -> Result<Marker> {
     #[derive(Deserialize)]
     struct Scrub {

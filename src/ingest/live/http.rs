@@ -14,11 +14,11 @@ use url::Url;
 use super::link::{Failure, Lines};
 use crate::{
     model::{Time, limits::BODY_BYTES},
-    runtime::setting::Secret,
+    runtime::{setting::Secret, web},
 };
 
 /// The longest wait that a server's header is believed.
-const LONGEST_WAIT: u64 = 3_600;
+const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
 
 pub fn client() -> Result<Client> {
     let agent = concat!("platform/", env!("CARGO_PKG_VERSION"));
@@ -60,8 +60,8 @@ pub fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Failure 
             let now = Time::now().micros().unsigned_abs() / 1_000_000;
             let spent = seconds("x-rate-limit-remaining") == Some(0);
             let reset = seconds("x-rate-limit-reset").filter(|_| spent).map(|reset| reset.saturating_sub(now));
-            let asked = reset.max(seconds("retry-after")).unwrap_or(0).min(LONGEST_WAIT);
-            Failure::Limited(anyhow!("the server answered {said}"), Duration::from_secs(asked))
+            let asked = reset.map(Duration::from_secs).max(web::retry_after(headers)).unwrap_or_default();
+            Failure::Limited(anyhow!("the server answered {said}"), asked.min(LONGEST_WAIT))
         }
         408 | 500.. => Failure::Server(anyhow!("the server answered {said}")),
         _ => Failure::Final(anyhow!("the request was refused: {said}")),

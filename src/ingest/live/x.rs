@@ -49,14 +49,19 @@ impl X {
     }
 
     async fn set_rules(&self) -> Result<(), Failure> {
-        let (mut ours, mut next) = (Vec::new(), None::<String>);
+        let (mut rules, mut next) = (Vec::new(), None::<String>);
         loop {
             let page = call(self.request(Method::GET, RULES).query(&[("pagination_token", next)])).await?;
-            ours.extend(page["data"].as_array().into_iter().flatten().filter(|rule| rule["tag"] == *self.tag).cloned());
+            rules.extend(page["data"].as_array().into_iter().flatten().cloned());
             next = page["meta"]["next_token"].as_str().map(String::from);
             if next.is_none() {
                 break;
             }
+        }
+        let (ours, others): (Vec<_>, Vec<_>) = rules.into_iter().partition(|rule| rule["tag"] == *self.tag);
+        if !others.is_empty() {
+            let tags = others.iter().map(|rule| &rule["tag"]).unique().take(20).join(", ");
+            tracing::warn!(tags, "the app has other rules, whose posts also come on this stream and spend its budget");
         }
         let wanted = &self.settings.rules;
         let id = |rule: &Value| rule["id"].as_str().map_or_else(|| rule["id"].to_string(), String::from);

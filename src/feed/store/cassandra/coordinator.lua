@@ -8,6 +8,9 @@ local function digits(number) return string.format('%.0f', number) end
 local function write_key(id) return meta .. ':write:' .. id end
 local function owns(id, owner) return redis.call('HGET', write_key(id), 'owner') == owner end
 
+-- A server that is out of memory refuses a script at its first write, unless that one takes no memory. Only new writes
+-- to the feeds may be refused: all the rest is what frees the journal again.
+if ARGV[1] ~= 'announce' then redis.call('HDEL', meta, '') end
 redis.call('HSETNX', meta, 'epoch', digits(now))
 
 -- Takes `ticks` of a clock that never repeats or falls below `floor`, and returns the time before the first.

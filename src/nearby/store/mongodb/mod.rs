@@ -7,7 +7,11 @@ use std::{num::NonZero, time::Duration};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, future::try_join_all, stream::BoxStream};
+use futures::{
+    StreamExt, TryFutureExt, TryStreamExt,
+    future::try_join_all,
+    stream::{self, BoxStream},
+};
 use itertools::Itertools;
 use mongodb::{
     Collection, Database,
@@ -29,6 +33,7 @@ const MERGED_SCANS: usize = 200;
 /// Keys or updates in one command, which keeps it well under 16 MB.
 const KEYS: usize = 10_000;
 const DUPLICATE_KEY: i32 = 11_000;
+const CAPPED_POSITION_LOST: i32 = 136;
 /// The driver would wait for ever on a link that has gone silent.
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -56,6 +61,7 @@ impl MongoDb {
         self.database.collection(name)
     }
 
+    /// The driver advises against dropping its futures. What that costs is the connection, which a silent link has lost.
     async fn call<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let done = tokio::time::timeout(DEADLINE, work).await.context("it did not answer");
         done.flatten().with_context(|| self.name.clone())
@@ -71,6 +77,28 @@ impl MongoDb {
         let collection = self.of(collection);
         let found = async move { collection.find(filter).with_options(options).await };
         found.try_flatten_stream().map(move |document| read(&document?)).boxed()
+    }
+
+    /// All that match, in the order of storing.
+    fn scan<T: Send + 'static>(
+        &self,
+        collection: &'static str,
+        filter: Document,
+        read: fn(&RawDocumentBuf) -> Result<T>,
+    ) -> BoxStream<'_, Result<T>> {
+        let start = move || self.find(collection, filter.clone(), FindOptions::default(), read);
+        stream::try_unfold((start(), start), move |(mut found, start)| async move {
+            loop {
+                match self.call(found.try_next()).await {
+                    // The cap has dropped everything up to here, so nothing comes twice.
+                    Err(error) if error.downcast_ref().is_some_and(|error| is(error, CAPPED_POSITION_LOST)) => {
+                        found = start()
+                    }
+                    next => return Ok(next?.map(|item| (item, (found, start)))),
+                }
+            }
+        })
+        .boxed()
     }
 
     /// The documents whose `field` is one of `keys`, with `only` one more field than their id.
@@ -201,12 +229,16 @@ impl Store for MongoDb {
     }
 
     fn dump(&self, selection: Selection) -> BoxStream<'_, Result<Post>> {
-        self.find(POSTS, selected(&selection), FindOptions::default(), post)
+        self.scan(POSTS, selected(&selection), post)
     }
 
     fn dump_markers(&self) -> BoxStream<'_, Result<Marker>> {
-        self.find(MARKERS, doc! {}, FindOptions::default(), marker)
+        self.scan(MARKERS, doc! {}, marker)
     }
+}
+
+fn is(error: &mongodb::error::Error, code: i32) -> bool {
+    matches!(&*error.kind, ErrorKind::Command(cause) if cause.code == code)
 }
 
 fn among(keys: &[Key]) -> Document {

@@ -7,7 +7,6 @@ use futures::TryStreamExt;
 use mongodb::{
     Database,
     bson::{RawDocumentBuf, doc, rawdoc, serialize_to_raw_document_buf},
-    error::ErrorKind,
 };
 
 use crate::nearby::store::{Filing, Row};
@@ -29,7 +28,7 @@ pub async fn create(database: &Database, keep: Option<NonZero<u32>>) -> Result<(
             let mut create = doc! {"create": POSTS};
             create.extend(keep.into_iter().flat_map(|keep| doc! {"capped": true, "size": CAP_BYTES, "max": keep}));
             match database.run_command(create).await {
-                Err(error) if matches!(&*error.kind, ErrorKind::Command(cause) if cause.code == NAMESPACE_EXISTS) => {}
+                Err(error) if super::is(&error, NAMESPACE_EXISTS) => {}
                 created => drop(created?),
             }
         }

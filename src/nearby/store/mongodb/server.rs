@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 use mongodb::{
     Client, Database,
-    options::{ClientOptions, ConnectionString, HostInfo, WriteConcern},
+    options::{Acknowledgment, ClientOptions, ConnectionString, HostInfo},
 };
 use serde::Deserialize;
 
@@ -52,7 +52,7 @@ impl Server {
         options.server_selection_timeout.get_or_insert(TIMEOUT);
         options.connect_timeout.get_or_insert(TIMEOUT);
         // A cursor is saved once its posts are stored, so storing must outlive a crash or a failover.
-        options.write_concern.get_or_insert(WriteConcern::majority());
+        options.write_concern.get_or_insert_default().w.get_or_insert(Acknowledgment::Majority);
         Ok(Client::with_options(options)?.database(&self.database))
     }
 }
