@@ -1,6 +1,6 @@
 //! Events and objects as ready JSON, so that building a page is mostly copying bytes.
 
-use std::{fmt::Write, sync::Arc};
+use std::fmt::Write;
 
 use smallvec::SmallVec;
 
@@ -64,9 +64,9 @@ impl Card {
         self.time.is_some()
     }
 
-    /// Whether it is an event of `kind`.
-    pub fn is_of_kind(&self, kind: &str) -> bool {
-        self.json[self.kind.start.into()..self.kind.end.into()] == to_json(&kind)
+    /// An event's kind, as JSON.
+    pub fn kind(&self) -> &str {
+        &self.json[self.kind.start.into()..self.kind.end.into()]
     }
 
     /// An object's data.
@@ -76,7 +76,7 @@ impl Card {
 
     /// An event's JSON with no object filled in.
     pub fn outline(&self) -> String {
-        let (mut out, nothing) = (String::new(), Arc::new(Self::new(None, &[], Box::default())));
+        let (mut out, nothing) = (String::new(), Self::new(None, &[], Box::default()));
         self.write(&mut out, Audience::Scoped, &mut std::iter::repeat(&nothing));
         out + "}"
     }
@@ -92,7 +92,7 @@ impl Card {
     }
 
     /// Appends the event, leaving its braces open.
-    pub fn write<'a>(&self, out: &mut String, audience: Audience, objects: &mut impl Iterator<Item = &'a Arc<Self>>) {
+    pub fn write<'a>(&self, out: &mut String, audience: Audience, objects: &mut impl Iterator<Item = &'a Self>) {
         let mut written = 0;
         for ((hole, _), object) in self.holes.iter().zip(objects) {
             out.push_str(&self.json[written..*hole]);

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use super::{
     cache::{Cache, Name},
     card::Card,
+    flights::Flights,
     list::{Entry, Family, List, Position, Scan},
     merge::{Gap, Lane, Route, Run, merge},
     record::{Record, Stored, Subject},
@@ -27,6 +28,7 @@ pub struct Loader {
     pub cache: Arc<Cache>,
     /// Sub-events of each kind on a card.
     pub preview: usize,
+    pub flights: Arc<Flights>,
 }
 
 impl Loader {
@@ -64,12 +66,31 @@ impl Loader {
 
     /// Merges `lanes`, filling their gaps. Later calls on the same lanes must not go back to a newer `before`.
     pub async fn merge(&self, lanes: &mut [Lane], before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
+        // Only the first round is shared, since the cache may not keep what others read.
+        let mut shares = before.is_none();
         loop {
             match merge(lanes, before, wanted) {
                 Ok(routes) => return Ok(routes),
+                Err(gaps) if std::mem::take(&mut shares) => self.share(lanes, gaps, wanted).await?,
                 Err(gaps) => self.fill(lanes, &gaps, before, wanted).await?,
             }
         }
+    }
+
+    /// Fills the gaps that nobody else is reading. The rest come through the cache, which turns down a read that a
+    /// write has overtaken.
+    async fn share(&self, lanes: &mut [Lane], mut gaps: Vec<Gap>, wanted: usize) -> Result<()> {
+        let (mut flight, mut awaited) = (self.flights.depart(), Vec::new());
+        gaps.retain(|gap| flight.board(&lanes[gap.lane].list).map(|other| awaited.push((gap.lane, other))).is_none());
+        if !gaps.is_empty() {
+            self.fill(lanes, &gaps, None, wanted).await?;
+        }
+        drop(flight);
+        for (lane, other) in awaited {
+            other.landed().await;
+            self.cache.inform(&mut lanes[lane..=lane]);
+        }
+        Ok(())
     }
 
     async fn fill(&self, lanes: &mut [Lane], gaps: &[Gap], before: Option<&Position>, wanted: usize) -> Result<()> {
@@ -101,8 +122,7 @@ impl Loader {
             names.iter().zip(&cached).filter(|(_, card)| card.is_none()).map(|(name, _)| name).unique().collect_vec();
         metrics::counter!("platform_feed_cache_misses_total", "of" => "card").increment(missing.len() as u64);
         let ticket = self.cache.ticket();
-        // Boxed, so that the future of a warm page stays small.
-        let loaded: HashMap<_, _> = missing.iter().copied().zip(Box::pin(self.load_cards(&missing)).await?).collect();
+        let loaded: HashMap<_, _> = missing.iter().copied().zip(self.load_cards(&missing).await?).collect();
         self.cache.keep_cards(ticket, loaded.iter().map(|(name, card)| (*name, card)));
         Ok(names.iter().zip(cached).map(|(name, card)| card.unwrap_or_else(|| loaded[name].clone())).collect())
     }

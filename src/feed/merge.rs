@@ -85,12 +85,13 @@ pub struct Gap {
 pub fn merge(lanes: &(impl Lanes + ?Sized), before: Option<&Position>, wanted: usize) -> Result<Vec<Route>, Vec<Gap>> {
     let heads: Vec<_> = lanes.heads().zip(0..).collect();
     let mut closed = Closed { unsorted: heads.len(), heads, stride: wanted + 1 };
-    // Each open lane's next position, then the lane and that position's place in its run.
-    let mut open = BinaryHeap::<(&Position, usize, usize)>::with_capacity(wanted + 1);
+    // Each open lane's next position, then the lane and that position's place in its run. Its time goes first, which
+    // settles nearly every comparison in place.
+    let mut open = BinaryHeap::<(Time, &Position, u32, u32)>::with_capacity(wanted + 1);
     let (mut routes, mut gaps) = (Vec::<Route>::with_capacity(wanted), Vec::new());
     let mut found = 0;
     loop {
-        let best = open.peek().map(|(position, ..)| *position);
+        let best = open.peek().map(|(_, position, ..)| *position);
         let last = routes.last().map(|route| &route.position);
         // Once the page is full, only more routes of its last event matter.
         let bar = if found < wanted { best } else { last };
@@ -107,7 +108,8 @@ pub fn merge(lanes: &(impl Lanes + ?Sized), before: Option<&Position>, wanted: u
             }
             _ if best.is_some() && (found < wanted || best == last) => {
                 found += usize::from(best != last);
-                let (position, lane, index) = open.pop().expect("there is a best position");
+                let (_, position, lane, index) = open.pop().expect("there is a best position");
+                let (lane, index) = (lane as usize, index as usize);
                 let run = lanes.open(lane).0.expect("an open lane has a run");
                 routes.push(Route { position: position.clone(), list: run.list });
                 (lane, index + 1, true)
@@ -116,7 +118,7 @@ pub fn merge(lanes: &(impl Lanes + ?Sized), before: Option<&Position>, wanted: u
         };
         let (Some(run), since) = lanes.open(lane) else { continue };
         match run.positions.get(index) {
-            Some(next) if next.time >= since => open.push((next, lane, index)),
+            Some(next) if next.time >= since => open.push((next.time, next, lane as u32, index as u32)),
             None if !run.complete && (found < wanted || !drained) => gaps.push(Gap { lane, drained }),
             _ => {}
         }

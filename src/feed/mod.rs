@@ -7,6 +7,7 @@
 mod cache;
 mod card;
 mod cascade;
+mod flights;
 mod groups;
 mod list;
 mod live;
@@ -21,6 +22,7 @@ mod record;
 mod rules;
 mod settings;
 pub mod store;
+mod supply;
 mod transfer;
 mod upkeep;
 mod walk;
@@ -104,7 +106,12 @@ impl Feed {
     /// Runs the engine on `store`.
     pub async fn on(store: Arc<dyn store::Store>, tuning: &Tuning, health: &Health) -> Self {
         let cache = Arc::new(cache::Cache::new(tuning.cache_bytes));
-        let loader = loader::Loader { store: store.clone(), cache: cache.clone(), preview: tuning.subevents };
+        let loader = loader::Loader {
+            store: store.clone(),
+            cache: cache.clone(),
+            preview: tuning.subevents,
+            flights: Arc::default(),
+        };
         let hub = live::Hub::new(loader.clone());
         let writer = writer::Writer::start(store.clone(), cache, hub.written.clone());
         let cascades = cascade::Cascades::new(store.clone(), writer.clone());

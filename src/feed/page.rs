@@ -1,16 +1,16 @@
 //! Builds pages of events: walk the list, then fill in objects and sub-events.
 
-use std::sync::Arc;
-
 use anyhow::Result;
+use futures::FutureExt;
 use itertools::Itertools;
 
 use super::{
     cache::Name,
-    card::{Audience, Card, comma},
+    card::{Audience, comma},
     list::Position,
     loader::Loader,
     merge::Route,
+    supply::Supply,
     walk::{Filter, STRIDE, Source, Walk},
 };
 use crate::model::{
@@ -70,13 +70,23 @@ pub struct Page {
 }
 
 pub async fn page(loader: &Loader, source: Source<'_>, paging: Paging) -> Result<Page> {
-    let Paging { limit, cursor, audience, filter } = paging;
-    let (mut json, mut walk) = (String::from(r#"{"events":["#), Walk::new(loader, source, &filter, cursor));
+    // A long page would hold the cache's lock for too long.
+    let warm = || build(&&loader.cache.view().filter(|_| paging.limit <= STRIDE)?, source, &paging).now_or_never();
+    match warm() {
+        Some(page) => page,
+        // Boxed, so that the future of a warm page stays small.
+        None => Box::pin(build(loader, source, &paging)).await,
+    }
+}
+
+async fn build(supply: &impl Supply, source: Source<'_>, paging: &Paging) -> Result<Page> {
+    let Paging { limit, audience, ref cursor, ref filter } = *paging;
+    let (mut json, mut walk) = (String::from(r#"{"events":["#), Walk::new(supply, source, filter, cursor.clone()));
     let (mut count, mut newest, mut last) = (0, None, None);
     let next = loop {
         // One more than fits tells whether this is the last page.
         let (positions, cards) = walk.next((limit - count).min(STRIDE) + 1).await?;
-        let written = write(loader, &mut json, count, &cards[..cards.len().min(limit - count)], audience).await?;
+        let written = write(supply, &mut json, count, &cards[..cards.len().min(limit - count)], audience).await?;
         count += written;
         newest = newest.or_else(|| positions.first().map(Position::to_string));
         last = positions[..written].last().cloned().or(last);
@@ -110,15 +120,15 @@ pub async fn event(loader: &Loader, key: &Key) -> Result<Option<String>> {
 }
 
 /// Appends `events` after the `count` that `out` has, until it is too long. Returns how many it took.
-pub async fn write(
-    loader: &Loader,
+pub async fn write<S: Supply>(
+    supply: &S,
     out: &mut String,
     count: usize,
-    events: &[Arc<Card>],
+    events: &[S::Card],
     audience: Audience,
 ) -> Result<usize> {
     let previews = events.iter().flat_map(|event| &event.preview).map(name).collect_vec();
-    let previews = loader.cards(&previews).await?;
+    let previews = supply.cards(&previews).await?;
     let mut previews = previews.iter();
     let mut shown = Vec::with_capacity(events.len());
     let mut objects = Vec::with_capacity(events.len());
@@ -128,9 +138,9 @@ pub async fn write(
         objects.extend([event].into_iter().chain(subevents.iter().copied()).flat_map(|card| card.objects()).cloned());
         shown.push((event, subevents));
     }
-    let objects = loader.cards(&objects).await?;
+    let objects = supply.cards(&objects).await?;
     out.reserve(events.iter().chain(&objects).map(|card| card.length() + 16).sum::<usize>().min(PAGE_BYTES) + 192);
-    let mut objects = objects.iter();
+    let mut objects = objects.iter().map(|object| &**object);
     for (index, (event, subevents)) in shown.iter().enumerate() {
         if out.len() >= PAGE_BYTES {
             return Ok(index);

@@ -61,12 +61,12 @@ async fn enforce(feed: &Feed, markers: &Markers, keys: Vec<Key>) -> Result<usize
     for record in feed.records(keys.into_iter().map(Subject::Event).collect()).await?.into_iter().flatten() {
         let Record::Event(event) = record else { continue };
         let Some(post) = Post::from_event(&event) else { continue };
-        match markers.allow(post.clone()) {
+        match markers.allow(&post) {
             // Replies are other people's.
-            None => operations.push(Operation::DeleteEvent(Delete { key: post.key, cascade: false })),
+            None => operations.push(Operation::DeleteEvent(Delete { key: post.key.clone(), cascade: false })),
             Some(allowed) => {
                 left += 1;
-                operations.extend((allowed != post).then(|| allowed.to_event()).transpose()?.map(Operation::from));
+                operations.extend((*allowed != post).then(|| allowed.to_event()).transpose()?.map(Operation::from));
             }
         }
     }

@@ -60,8 +60,8 @@ impl<'a> Sink<'a> {
         let mut account =
             Account { read, notices: batch.notices + batch.markers.len() as u64, unreadable, ..Account::default() };
         // What an export brings was stored before, so it is stored again whatever it is, under its own source.
-        let (mut fresh, restored): (Vec<_>, Vec<_>) =
-            batch.posts.into_iter().partition(|post| post.data.source.is_empty());
+        let mut fresh = batch.posts;
+        let restored = fresh.extract_if(.., |post| !post.data.source.is_empty()).collect_vec();
         fresh.iter_mut().for_each(|post| post.data.source = self.source.into());
         let mut kept = Vec::new();
         for (posts, markers, everything) in [(fresh, batch.markers, self.everything), (restored, Vec::new(), true)] {
@@ -92,7 +92,7 @@ impl<'a> Sink<'a> {
     /// Duplicates go on too: the run that stored them may have ended before its action.
     async fn send_on(&self, posts: Vec<Post>, markers: &Markers) -> Result<()> {
         let wanted = self.mirrors_posts || self.action.is_some();
-        let posts = if wanted { self.insist(|| self.ingest.posts.allowed(posts.clone())).await? } else { Vec::new() };
+        let posts = if wanted { self.insist(|| self.ingest.posts.allowed(&posts)).await? } else { Vec::new() };
         if let Some(feed) = self.mirror {
             self.insist(|| mirror::apply(feed, if self.mirrors_posts { &posts } else { &[] }, markers)).await?;
         }

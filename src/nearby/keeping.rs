@@ -3,6 +3,8 @@
 //! Whoever marks writes the marker, which moves the store's generation, and then removes what it forbids. Whoever
 //! inserts checks the markers first, and again if the generation moved meanwhile. So one of the two always sees the other.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use itertools::Itertools;
 
@@ -33,11 +35,12 @@ impl Posts {
         let markers =
             self.mark(markers.iter().cloned().chain(posts.iter().flat_map(Marker::of_edit)).collect()).await?;
         let wanted = |post: &Post| everything || post.is_located();
-        let candidates = posts.iter().filter(|post| wanted(post)).cloned().collect_vec();
-        let (count, generation) = (candidates.len(), self.store.generation().await?);
-        let allowed = if generation == 0 { candidates } else { self.allowed(candidates).await? };
+        let candidates = posts.iter().filter(|post| wanted(post));
+        let (count, generation) = (candidates.clone().count(), self.store.generation().await?);
+        let standing = if generation == 0 { Markers::default() } else { self.markers(candidates.clone()).await? };
+        let allowed = candidates.filter_map(|post| standing.allow(post)).collect_vec();
         let withdrawn = count - allowed.len();
-        let rows = allowed.into_iter().filter(wanted).map(|post| self.row(post)).collect_vec();
+        let rows = allowed.into_iter().filter(|post| wanted(post)).map(|post| self.row(post)).collect_vec();
         let offered = rows.len();
         let stored = if rows.is_empty() { 0 } else { self.store.insert(rows).await? };
         if stored > 0 && self.store.generation().await? != generation {
@@ -49,14 +52,13 @@ impl Posts {
     }
 
     /// What the markers leave of `posts`.
-    pub async fn allowed(&self, posts: Vec<Post>) -> Result<Vec<Post>> {
-        let markers = self.markers(&posts).await?;
-        Ok(posts.into_iter().filter_map(|post| markers.allow(post)).collect())
+    pub async fn allowed(&self, posts: &[Post]) -> Result<Vec<Post>> {
+        let markers = self.markers(posts).await?;
+        Ok(posts.iter().filter_map(|post| markers.allow(post)).map(Cow::into_owned).collect())
     }
 
-    async fn markers(&self, posts: &[Post]) -> Result<Markers> {
-        let authors = posts.iter().filter_map(|post| Some(&post.author.as_ref()?.key));
-        let keys = posts.iter().map(|post| &post.key).chain(authors).cloned().collect();
+    async fn markers(&self, posts: impl IntoIterator<Item = &Post>) -> Result<Markers> {
+        let keys = posts.into_iter().flat_map(Post::subjects).cloned().collect();
         Ok(Markers::new(self.store.markers(keys).await?))
     }
 
@@ -88,17 +90,17 @@ impl Posts {
 
     async fn enforce(&self, markers: &Markers, stored: Vec<Post>) -> Result<()> {
         let (mut gone, mut changed) = (Vec::new(), Vec::new());
-        for post in stored {
-            match markers.allow(post.clone()) {
-                None => gone.push(post.key),
-                Some(allowed) if allowed != post => changed.push(self.row(allowed)),
+        for post in &stored {
+            match markers.allow(post) {
+                None => gone.push(post.key.clone()),
+                Some(allowed @ Cow::Owned(_)) => changed.push(self.row(allowed)),
                 Some(_) => {}
             }
         }
         if gone.is_empty() && changed.is_empty() { Ok(()) } else { self.store.amend(gone, changed).await }
     }
 
-    fn row(&self, post: Post) -> Row {
+    fn row<'a>(&self, post: Cow<'a, Post>) -> Row<'a> {
         let spot = post.spot(self.settings.max_place_km * 1000.0);
         Row { filing: spot.map(|spot| Filing::new(spot, post.time, &post.key)), post }
     }

@@ -2,6 +2,8 @@
 //!
 //! A marker's numbers only ever grow, so markers can be applied in any order and any number of times.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -83,17 +85,20 @@ impl Markers {
         self.0.values()
     }
 
-    /// What may be kept of `post`.
-    pub fn allow(&self, mut post: Post) -> Option<Post> {
+    /// What may be kept of `post`. It is borrowed if that is all of it.
+    pub fn allow<'a>(&self, post: &'a Post) -> Option<Cow<'a, Post>> {
         let (own, author) = (self.0.get(&post.key), post.author.as_ref().and_then(|author| self.0.get(&author.key)));
         if own.is_some_and(|marker| post.data.version < marker.floor)
             || author.is_some_and(|marker| !marker.floor.is_zero() && post.time.micros() < marker.floor.0)
         {
             return None;
         }
-        if own.into_iter().chain(author).any(|marker| !marker.scrub.is_zero() && post.serial() <= marker.scrub) {
-            (post.location, post.data.place) = (None, None);
+        let scrubs = |marker: &Marker| !marker.scrub.is_zero() && post.serial() <= marker.scrub;
+        if !(post.is_located() && own.into_iter().chain(author).any(scrubs)) {
+            return Some(Cow::Borrowed(post));
         }
-        Some(post)
+        let mut scrubbed = post.clone();
+        (scrubbed.location, scrubbed.data.place) = (None, None);
+        Some(Cow::Owned(scrubbed))
     }
 }

@@ -103,6 +103,11 @@ impl Post {
         })
     }
 
+    /// The keys whose markers concern it: its own and its author's.
+    pub(super) fn subjects(&self) -> impl Iterator<Item = &Key> {
+        [&self.key].into_iter().chain(self.author.iter().map(|author| &author.key))
+    }
+
     /// Its id as a number, where the service numbers its posts.
     pub(super) fn serial(&self) -> Serial {
         Serial(self.key.split_once(':').and_then(|(_, id)| id.parse().ok()).unwrap_or(i64::MAX))

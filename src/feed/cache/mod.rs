@@ -4,7 +4,7 @@
 //! - A load takes a [`Ticket`] first, and is not kept if what it read has changed since.
 //! - Nothing is served unless the journal was read to its end within the last 100 ms.
 //!
-//! One lock covers it all, so that a page takes it a few times and not once for each item. Eviction is by second chance.
+//! One lock covers it all, so that a warm page takes it once. Eviction is by second chance.
 
 mod sources;
 
@@ -66,6 +66,9 @@ pub enum Timeline {
 
 pub struct Cache(RwLock<State>);
 
+/// The cache, under its lock.
+pub struct View<'a>(RwLockReadGuard<'a, State>);
+
 struct State {
     shelves: Shelves,
     budget: usize,
@@ -121,34 +124,28 @@ impl Cache {
 
     /// Merges a timeline in place if everything is here.
     pub fn timeline(&self, name: &Key, before: Option<&Position>, wanted: usize) -> Timeline {
-        let Some(state) = self.fresh() else { return Timeline::Unknown };
-        let Some(Item::Follows(follows)) = state.shelves.get(&Name::Follows(name.clone())) else {
-            return Timeline::Unknown;
-        };
-        let lanes = Pinned(follows, &state.shelves.sources);
-        merge(&lanes, before, wanted).map_or_else(|_| Timeline::Lanes(lanes.to_lanes()), Timeline::Merged)
+        match self.view().as_ref().and_then(|view| view.merge(name, before, wanted)) {
+            Some(Ok(routes)) => Timeline::Merged(routes),
+            Some(Err(lanes)) => Timeline::Lanes(lanes.to_lanes()),
+            None => Timeline::Unknown,
+        }
     }
 
     /// Gives each lane the head and run that are here.
     pub fn inform(&self, lanes: &mut [Lane]) {
-        if let Some(state) = self.fresh() {
+        if let Some(View(state)) = self.view() {
             lanes.iter_mut().for_each(|lane| state.shelves.sources.inform(lane));
         }
     }
 
     pub fn cards(&self, names: &[Name]) -> Vec<Option<Arc<Card>>> {
-        let Some(state) = self.fresh() else { return vec![None; names.len()] };
-        // One step at a time for all of them, so that the cache misses of each step overlap.
-        let hashes: Vec<_> = names.iter().map(|name| state.shelves.hasher.hash_one(name)).collect();
-        let slots: Vec<_> = hashes.iter().map(|hash| state.shelves.slots.get(hash)).collect();
-        let found: Vec<_> = slots.into_iter().zip(names).map(|(slot, name)| slot?.item(name)?.card()).collect();
-        warm(found.iter().flatten().map(|card| card.fields()));
-        warm(found.iter().flatten().flat_map(|card| card.lines()));
-        found.into_iter().map(Option::<&_>::cloned).collect()
+        let Some(view) = self.view() else { return vec![None; names.len()] };
+        view.cards(names).into_iter().map(Option::<&_>::cloned).collect()
     }
 
-    fn fresh(&self) -> Option<RwLockReadGuard<'_, State>> {
-        Some(self.0.read()).filter(|state| Instant::now() < state.fresh_until)
+    /// All of it, held still, unless it may be out of date.
+    pub fn view(&self) -> Option<View<'_>> {
+        Some(self.0.read()).filter(|state| Instant::now() < state.fresh_until).map(View)
     }
 
     pub fn ticket(&self) -> Ticket {
@@ -216,6 +213,31 @@ impl Cache {
     /// The bytes in use.
     pub fn weight(&self) -> usize {
         self.0.read().shelves.weight()
+    }
+}
+
+impl View<'_> {
+    /// A timeline's routes, or else its lanes if entries are lacking. `None` if its follow list is.
+    pub fn merge(
+        &self,
+        name: &Key,
+        before: Option<&Position>,
+        wanted: usize,
+    ) -> Option<Result<Vec<Route>, Pinned<'_>>> {
+        let Item::Follows(follows) = self.0.shelves.get(&Name::Follows(name.clone()))? else { return None };
+        let lanes = Pinned(follows, &self.0.shelves.sources);
+        Some(merge(&lanes, before, wanted).map_err(|_| lanes))
+    }
+
+    pub fn cards(&self, names: &[Name]) -> Vec<Option<&Arc<Card>>> {
+        // One step at a time for all of them, so that the cache misses of each step overlap.
+        let Shelves { slots, hasher, .. } = &self.0.shelves;
+        let hashes: Vec<_> = names.iter().map(|name| hasher.hash_one(name)).collect();
+        let slots: Vec<_> = hashes.into_iter().map(|hash| slots.get(&hash)).collect();
+        let found: Vec<_> = slots.into_iter().zip(names).map(|(slot, name)| slot?.item(name)?.card()).collect();
+        warm(found.iter().flatten().map(|card| card.fields()));
+        warm(found.iter().flatten().flat_map(|card| card.lines()));
+        found
     }
 }
 

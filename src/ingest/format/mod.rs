@@ -46,13 +46,7 @@ impl Batch {
     }
 
     fn post(&mut self, post: Post) -> Result<()> {
-        let (data, profile) =
-            (&post.data, post.author.iter().flat_map(|author| [&author.data.handle, &author.data.name]));
-        let texts = [&data.text, &data.url].into_iter().chain(profile.flatten()).chain(&data.lang);
-        let escaped =
-            |text: &String| text.len() + 5 * text.bytes().filter(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).count();
-        let bytes: usize = texts.chain(data.place.iter().map(|place| &place.name)).map(escaped).sum();
-        ensure!(bytes <= POST_BYTES, "the post is over the limit of {} kB of text", POST_BYTES / 1024);
+        ensure!(fits(&post), "the post is over the limit of {} kB of text", POST_BYTES / 1024);
         self.posts.push(post);
         Ok(())
     }
@@ -84,6 +78,19 @@ impl Batch {
         }
         Ok(())
     }
+}
+
+fn fits(Post { data, author, .. }: &Post) -> bool {
+    let profile = author.iter().flat_map(|author| [&author.data.handle, &author.data.name]).flatten();
+    let texts = [&data.text, &data.url]
+        .into_iter()
+        .chain(profile)
+        .chain(&data.lang)
+        .chain(data.place.iter().map(|place| &place.name));
+    let bytes: usize = texts.clone().map(String::len).sum();
+    // An escape takes up to six bytes.
+    let escapes = || texts.flat_map(|text| text.bytes()).filter(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).count();
+    6 * bytes <= POST_BYTES || bytes + 5 * escapes() <= POST_BYTES
 }
 
 impl FromIterator<Self> for Batch {

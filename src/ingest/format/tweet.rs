@@ -30,11 +30,9 @@ impl From<Tweet> for Post {
             !handle.is_empty() && handle.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
         let url = format!("https://x.com/{}/status/{id}", handle.filter(plain).unwrap_or("i"));
-        let text = if text.contains('&') {
-            text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-        } else {
-            text
-        };
+        let unescape =
+            |text: String, (entity, plain)| if text.contains(entity) { text.replace(entity, plain) } else { text };
+        let text = [("&lt;", "<"), ("&gt;", ">"), ("&amp;", "&")].into_iter().fold(text, unescape);
         let first = first.unwrap_or(id);
         let version = if first == id { Serial(0) } else { id };
         let data = Content { text, url, lang, reply_to: reply_to.map(post_key), place, version, source: String::new() };

@@ -3,6 +3,8 @@
 pub mod mongodb;
 pub mod sqlite;
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -18,10 +20,10 @@ pub trait Store: Send + Sync {
     async fn prepare(&self) -> Result<()>;
 
     /// Adds the rows whose keys are new, durably, and counts them.
-    async fn insert(&self, rows: Vec<Row>) -> Result<u64>;
+    async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64>;
 
     /// Removes some posts, and replaces others if they are still there.
-    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row>) -> Result<()>;
+    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row<'_>>) -> Result<()>;
 
     /// Removes the posts that are selected, and counts them.
     async fn delete(&self, selection: Selection) -> Result<u64>;
@@ -58,9 +60,9 @@ pub trait Store: Send + Sync {
 }
 
 /// A post, and its place in the index if it has one.
-pub struct Row {
+pub struct Row<'a> {
     /// The post.
-    pub post: Post,
+    pub post: Cow<'a, Post>,
     /// Its place.
     pub filing: Option<Filing>,
 }

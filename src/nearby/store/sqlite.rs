@@ -6,8 +6,9 @@ use anyhow::Result;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use rusqlite::{Connection, OptionalExtension, Statement};
+use smol_str::SmolStr;
 
-use super::{Rank, Row, Selection, Store, Window};
+use super::{Filing, Rank, Row, Selection, Store, Window};
 use crate::{
     model::{Key, Location, to_json},
     nearby::{Marker, Post, Serial, cells},
@@ -16,7 +17,13 @@ use crate::{
 
 /// The file's name in the data folder.
 pub const FILE: &str = "posts.db";
-const MIGRATIONS: &[&str] = &[include_str!("posts_1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("posts_1.sql"), include_str!("posts_2.sql")];
+/// The posts in a run. Finding an author's posts takes a seek in each.
+const RUN: i64 = 1 << 18;
+const WRITTEN_BY: &str = "
+    WITH RECURSIVE runs (run) AS (
+        SELECT min(run) FROM posts UNION ALL SELECT run + 1 FROM runs WHERE run < (SELECT max(run) FROM posts))
+    SELECT key FROM posts WHERE run IN runs AND author = ?";
 const SELECTED: &str = "coalesce(source = ?, true) AND time >= ? AND time < ?";
 
 /// The embedded store of posts.
@@ -55,20 +62,25 @@ impl Store for Sqlite {
         Ok(())
     }
 
-    async fn insert(&self, rows: Vec<Row>) -> Result<u64> {
-        let (keep, bodies) = (self.keep, rows.iter().map(|row| to_json(&row.post)).collect::<Vec<_>>());
+    async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64> {
+        let (keep, (sender, ready)) = (self.keep, std::sync::mpsc::channel::<Columns>());
         let insert = move |db: &Connection| {
-            let mut insert = db.prepare_cached("INSERT OR IGNORE INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-            let stored = rows.iter().zip(&bodies).map(|(row, body)| write(&mut insert, row, body)).sum();
+            let run = db.query_one("SELECT coalesce(max(rowid), 0) FROM posts", [], |row| row.get::<_, i64>(0))? / RUN;
+            let mut insert =
+                db.prepare_cached(&format!("INSERT OR IGNORE INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, {run})"))?;
+            let stored = ready.iter().map(|row| row.write(&mut insert)).sum();
             if let Some(keep) = keep {
                 db.execute("DELETE FROM posts WHERE rowid <= (SELECT max(rowid) FROM posts) - ?", [keep.get()])?;
             }
             stored
         };
-        self.database.write(insert).await
+        // The writer's thread inserts the first rows while this one spells out the rest.
+        let spell = async move { rows.into_iter().try_for_each(|row| sender.send(row.into())).ok() };
+        tokio::join!(biased; self.database.write(insert), spell).0
     }
 
-    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row>) -> Result<()> {
+    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row<'_>>) -> Result<()> {
+        let changed = Vec::from_iter(changed.into_iter().map(Columns::from));
         let amend = move |db: &Connection| {
             let mut delete = db.prepare_cached("DELETE FROM posts WHERE key = ?")?;
             gone.iter().try_for_each(|key| delete.execute([&**key]).map(drop))?;
@@ -76,7 +88,7 @@ impl Store for Sqlite {
                 "UPDATE posts SET (source, time, author, cell, rank, lat, lon, body) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
                  WHERE key = ?1",
             )?;
-            changed.iter().try_for_each(|row| write(&mut update, row, &to_json(&row.post)).map(drop))
+            changed.iter().try_for_each(|row| row.write(&mut update).map(drop))
         };
         self.database.write(amend).await
     }
@@ -92,7 +104,7 @@ impl Store for Sqlite {
     }
 
     async fn written_by(&self, authors: Vec<Key>) -> Result<Vec<Key>> {
-        self.find("SELECT key FROM posts WHERE author = ?", authors, |row| Ok(row.get_ref(0)?.as_str()?.parse()?)).await
+        self.find(WRITTEN_BY, authors, |row| Ok(row.get_ref(0)?.as_str()?.parse()?)).await
     }
 
     async fn areas(&self) -> Result<Vec<i64>> {
@@ -195,12 +207,37 @@ fn newest(db: &Connection, window: &Window) -> Result<Vec<(Rank, Location)>> {
     best.into_sorted_vec().into_iter().map(entry).collect()
 }
 
-fn write(statement: &mut Statement, Row { post, filing }: &Row, body: &str) -> Result<u64> {
-    let (author, filing) = (post.author.as_ref().map(|author| &*author.key), filing.as_ref());
-    let (cell, rank) = filing.map(|filing| (filing.cell, &filing.rank.0)).unzip();
-    let (lat, lon) = filing.map(|filing| (filing.spot.lat(), filing.spot.lon())).unzip();
-    Ok(statement.execute((&*post.key, &post.data.source, post.time.micros(), author, cell, rank, lat, lon, body))?
-        as u64)
+/// A row as the writer's thread takes it.
+struct Columns {
+    key: Key,
+    source: SmolStr,
+    micros: i64,
+    author: Option<Key>,
+    filing: Option<Filing>,
+    body: Box<str>,
+}
+
+impl From<Row<'_>> for Columns {
+    fn from(Row { post, filing }: Row<'_>) -> Self {
+        let (key, source, micros) = (post.key.clone(), SmolStr::new(&post.data.source), post.time.micros());
+        Self {
+            key,
+            source,
+            micros,
+            author: post.author.as_ref().map(|author| author.key.clone()),
+            filing,
+            body: to_json(&post).into(),
+        }
+    }
+}
+
+impl Columns {
+    fn write(&self, statement: &mut Statement) -> Result<u64> {
+        let Self { key, source, micros, author, filing, body } = self;
+        let (cell, rank) = filing.as_ref().map(|filing| (filing.cell, &filing.rank.0)).unzip();
+        let (lat, lon) = filing.as_ref().map(|filing| (filing.spot.lat(), filing.spot.lon())).unzip();
+        Ok(statement.execute((&**key, &**source, micros, author.as_deref(), cell, rank, lat, lon, body))? as u64)
+    }
 }
 
 fn post(row: &rusqlite::Row) -> Result<Post> {

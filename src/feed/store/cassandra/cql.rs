@@ -16,14 +16,14 @@ use scylla::{
 };
 use tokio::sync::Semaphore;
 
+use super::packing::pack;
+
 /// Requests that a process has at the cluster at once.
 const IN_FLIGHT: usize = 256;
 /// Those of one call, so that a bulk write leaves room for readers.
 const IN_FLIGHT_PER_CALL: usize = 96;
 /// Partitions in one read. Asking for several shares the cost of a request, which is most of the cost of a small read.
 const PARTITIONS: usize = 25;
-/// Rows in one batch, which always stays within a partition.
-const ROWS: usize = 100;
 
 pub struct Cql {
     pub session: Session,
@@ -116,14 +116,10 @@ impl Cql {
         self.session.execute_unpaged(statement, values).await.map(drop).map_err(failed)
     }
 
-    /// Runs `statement` for each row of each partition.
-    pub async fn write_rows<T: SerializeRow + Sync>(
-        &self,
-        statement: &PreparedStatement,
-        partitions: Vec<Vec<T>>,
-    ) -> Result<()> {
-        let batches = partitions.iter().flat_map(|rows| rows.chunks(ROWS));
-        all(batches.map(|rows| self.write_batch(statement, rows))).await.map(drop)
+    /// Runs `statement` for each row, in no order.
+    pub async fn write_rows<T: SerializeRow + Sync>(&self, statement: &PreparedStatement, rows: Vec<T>) -> Result<()> {
+        let batches = pack(&self.session, statement, rows)?;
+        all(batches.iter().map(|rows| self.write_batch(statement, rows))).await.map(drop)
     }
 
     async fn write_batch<T: SerializeRow + Sync>(&self, statement: &PreparedStatement, rows: &[T]) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 use foldhash::HashMap;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use scylla::value::{CqlValue, MaybeUnset};
 
 use super::cql::{Cql, all};
@@ -81,24 +81,30 @@ pub async fn parts(cql: &Cql, lists: &[List]) -> Result<Vec<Vec<Part>>> {
 
 /// Writes the rows, and raises the mark that keeps later timestamps above `stamp` whatever happens to Redis.
 pub async fn write(cql: &Cql, updates: Vec<Update>, stamp: i64) -> Result<()> {
-    let rows = all(updates.into_iter().map(|update| write_row(cql, update, stamp)));
-    tokio::try_join!(rows, cql.write(&cql.put_clock, (stamp, stamp))).map(drop)
-}
-
-async fn write_row(
-    cql: &Cql,
-    Update { place: (list, segment), writes, count, sealed }: Update,
-    stamp: i64,
-) -> Result<()> {
-    let summary: Option<(i64, Option<i64>, Option<i64>)> =
-        if count { cql.rows(&cql.summarize, (list.id(), segment)).await?.pop() } else { None };
-    let (length, oldest, newest) = summary.unwrap_or((UNKNOWN, None, None));
-    if length == 0 && sealed {
-        return cql.write(&cql.delete_segment, (stamp, list.prefix(), part(&list), segment)).await;
-    }
-    let (oldest, newest) = (oldest.unwrap_or(i64::MIN), newest.unwrap_or(i64::MAX));
-    let row = (list.prefix(), part(&list), segment, MaybeUnset::from_option(writes), length, oldest, newest, stamp);
-    cql.write(&cql.put_segment, row).await
+    let counted = updates.iter().filter(|update| update.count).map(|Update { place: (list, segment), .. }| {
+        cql.rows::<(i64, Option<i64>, Option<i64>)>(&cql.summarize, (list.id(), *segment))
+    });
+    let mut summaries = all(counted).await?.into_iter().flatten();
+    let (put, deleted) =
+        updates.iter().partition_map(|&Update { place: (ref list, segment), writes, count, sealed }| {
+            let (length, oldest, newest) = count.then(|| summaries.next()).flatten().unwrap_or((UNKNOWN, None, None));
+            if length == 0 && sealed {
+                return Either::Right((stamp, list.prefix(), part(list), segment));
+            }
+            let (oldest, newest) = (oldest.unwrap_or(i64::MIN), newest.unwrap_or(i64::MAX));
+            Either::Left((
+                list.prefix(),
+                part(list),
+                segment,
+                MaybeUnset::from_option(writes),
+                length,
+                oldest,
+                newest,
+                stamp,
+            ))
+        });
+    let (put, deleted) = (cql.write_rows(&cql.put_segment, put), cql.write_rows(&cql.delete_segment, deleted));
+    tokio::try_join!(put, deleted, cql.write(&cql.put_clock, (stamp, stamp))).map(drop)
 }
 
 fn part(list: &List) -> &str {

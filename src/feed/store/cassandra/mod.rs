@@ -9,6 +9,7 @@ mod cluster;
 mod coordinator;
 mod cql;
 mod directory;
+mod packing;
 mod plan;
 mod records;
 mod scan;

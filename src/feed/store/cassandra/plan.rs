@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::{
     coordinator::Announcement,
-    cql::{Cql, all},
+    cql::Cql,
     directory::{self, Place, Segment, Update},
     records::{self, Placed, Row},
 };
@@ -95,25 +95,25 @@ impl Plan {
     }
 
     pub async fn run(&self, cql: &Cql, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
-        let added =
-            partitions(self.writes.iter().flat_map(|write| &write.entries), |id, Placed { segment, entry, .. }| {
-                // A null would be a tombstone.
-                let since = entry.since.unwrap_or(Time::MIN).micros();
-                (id, *segment, entry.position.time.micros(), &*entry.position.key, since, stamp)
-            });
-        cql.write_rows(&cql.put_entry, added).await?;
+        let added = self.writes.iter().flat_map(|write| &write.entries).map(|Placed { list, segment, entry }| {
+            // A null would be a tombstone.
+            let since = entry.since.unwrap_or(Time::MIN).micros();
+            (list.id(), *segment, entry.position.time.micros(), &*entry.position.key, since, stamp)
+        });
+        cql.write_rows(&cql.put_entry, added.collect()).await?;
         self.note_growth(cql, announcement, stamp).await?;
 
         let (jobs, others): (Vec<_>, Vec<_>) =
             self.writes.iter().partition(|write| matches!(write.subject, Subject::Job(_)));
         for writes in [jobs, others] {
-            all(writes.iter().map(|write| records::write(cql, &write.subject, write.row.as_ref(), stamp))).await?;
+            records::write(cql, writes.iter().map(|write| (&write.subject, write.row.as_ref())).collect(), stamp)
+                .await?;
         }
 
         let stale = || self.writes.iter().flat_map(|write| &write.stale);
-        let removed = partitions(stale(), |id, Placed { segment, entry, .. }| {
-            (stamp, id, *segment, entry.position.time.micros(), &*entry.position.key)
-        });
+        let removed = Vec::from_iter(stale().map(|Placed { list, segment, entry }| {
+            (stamp, list.id(), *segment, entry.position.time.micros(), &*entry.position.key)
+        }));
         if removed.is_empty() {
             return Ok(());
         }
@@ -159,16 +159,4 @@ impl Plan {
             .is_some_and(|latest| latest.number > place.1);
         Update { count: sealed || place.0.family.is_counted(), sealed, writes, place }
     }
-}
-
-/// The row that `bind` makes of each entry and its list's id, by partition.
-fn partitions<'a, T>(
-    entries: impl Iterator<Item = &'a Placed>,
-    bind: impl Fn(Vec<u8>, &'a Placed) -> T,
-) -> Vec<Vec<T>> {
-    entries
-        .map(|placed| ((&placed.list, placed.segment), bind(placed.list.id(), placed)))
-        .into_group_map()
-        .into_values()
-        .collect()
 }

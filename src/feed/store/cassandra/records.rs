@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::HashMap;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 
 use super::cql::Cql;
 use crate::{
@@ -49,17 +49,15 @@ pub async fn read(cql: &Cql, subjects: &[Subject]) -> Result<Vec<Option<Row>>> {
     Ok(subjects.iter().map(|subject| found.get(&subject.id()).cloned()).collect())
 }
 
-pub async fn write(cql: &Cql, subject: &Subject, row: Option<&Row>, stamp: i64) -> Result<()> {
-    match row {
+/// Puts each subject's row, or deletes it if it has none.
+pub async fn write(cql: &Cql, rows: Vec<(&Subject, Option<&Row>)>, stamp: i64) -> Result<()> {
+    let (put, deleted) = rows.into_iter().partition_map(|(subject, row)| match row {
         Some(Row { stored, segments }) => {
-            cql.write(
-                &cql.put_record,
-                (subject.id(), stored.written.micros(), to_json(&stored.record), segments, stamp),
-            )
-            .await
+            Either::Left((subject.id(), stored.written.micros(), to_json(&stored.record), segments, stamp))
         }
-        None => cql.write(&cql.delete_record, (stamp, subject.id())).await,
-    }
+        None => Either::Right((stamp, subject.id())),
+    });
+    tokio::try_join!(cql.write_rows(&cql.put_record, put), cql.write_rows(&cql.delete_record, deleted)).map(drop)
 }
 
 pub fn dump(cql: &Cql) -> BoxStream<'_, Result<Arc<Record>>> {

@@ -144,7 +144,7 @@ impl Store for MongoDb {
         schema::create(&self.database, self.keep).await.with_context(|| self.name.clone())
     }
 
-    async fn insert(&self, rows: Vec<Row>) -> Result<u64> {
+    async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64> {
         let documents: Vec<_> = rows.iter().map(schema::document).try_collect()?;
         let insert = async {
             let Err(error) = self.of(POSTS).insert_many(&documents).ordered(false).await else { return Ok(0) };
@@ -160,7 +160,7 @@ impl Store for MongoDb {
         Ok((documents.len() - self.call(insert).await?) as u64)
     }
 
-    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row>) -> Result<()> {
+    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row<'_>>) -> Result<()> {
         for keys in gone.chunks(KEYS) {
             self.call(async { Ok(self.of(POSTS).delete_many(doc! {"_id": among(keys)}).await?) }).await?;
         }

@@ -1,5 +1,7 @@
 //! An SQLite file that several processes share: WAL, full sync, a format version and fair turns at writing.
 
+mod checkpoint;
+
 use std::{
     fs::{File, OpenOptions},
     os::unix::fs::OpenOptionsExt,
@@ -9,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use checkpoint::Checkpointer;
 use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
@@ -20,8 +23,6 @@ use tokio::{
 /// How long a writer waits for another process's transaction, in milliseconds.
 const PATIENCE_MS: i32 = 30_000;
 const WRITER_CACHE_KB: i64 = 16 * 1024;
-/// A large WAL folds many writes of one page into one write of the database.
-const CHECKPOINT_PAGES: i64 = 16_000;
 
 /// Rows of a stream that cross between threads together.
 const STREAM_CHUNK: usize = 64;
@@ -47,12 +48,13 @@ impl Database {
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let writer = self.writer.clone();
+        let shared = self.writer.clone();
         spawn_blocking(move || {
-            let mut writer = writer.lock();
+            let mut writer = shared.lock();
             let transaction = writer.begin()?;
             let value = work(&transaction)?;
             transaction.commit()?;
+            writer.checkpointer.consider(&writer.connection, &shared);
             Ok(value)
         })
         .await?
@@ -119,6 +121,7 @@ struct Writer {
     /// Held while waiting for SQLite's write lock. That lock is polled, so without a turnstile a bulk import would
     /// take it back before a waiting server ever saw it free.
     turn: File,
+    checkpointer: Checkpointer,
 }
 
 impl Writer {
@@ -135,9 +138,9 @@ impl Writer {
         turn.unlock()?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         connection.pragma_update(None, "cache_size", -WRITER_CACHE_KB)?;
-        connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
-        connection.pragma_update(None, "journal_size_limit", 2 * CHECKPOINT_PAGES * 4096)?;
-        let mut writer = Self { connection, turn };
+        connection.pragma_update(None, "wal_autocheckpoint", 0)?;
+        connection.pragma_update(None, "journal_size_limit", checkpoint::KEPT_BYTES)?;
+        let mut writer = Self { connection, turn, checkpointer: Checkpointer::new(path) };
         if format(&writer.connection)? != migrations.len() {
             writer.migrate(migrations)?;
         }

@@ -1,0 +1,55 @@
+//! The lists that are being read from the store, so that requests which lack the same one share a read.
+
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::list::List;
+
+/// By each list's fingerprint.
+#[derive(Default)]
+pub struct Flights(Mutex<HashMap<u64, watch::Receiver<()>>>);
+
+/// One read. It lands when this is dropped, however it ended.
+pub struct Flight<'a> {
+    flights: &'a Flights,
+    lists: Vec<u64>,
+    landed: watch::Sender<()>,
+}
+
+/// Another's read.
+pub struct Awaited(watch::Receiver<()>);
+
+impl Flights {
+    pub fn depart(&self) -> Flight<'_> {
+        Flight { flights: self, lists: Vec::new(), landed: watch::Sender::new(()) }
+    }
+}
+
+impl Flight<'_> {
+    /// Takes `list` along, unless another flight has it.
+    pub fn board(&mut self, list: &List) -> Option<Awaited> {
+        let fingerprint = list.fingerprint();
+        match self.flights.0.lock().entry(fingerprint) {
+            Entry::Occupied(other) => return Some(Awaited(other.get().clone())),
+            Entry::Vacant(free) => free.insert(self.landed.subscribe()),
+        };
+        self.lists.push(fingerprint);
+        None
+    }
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        let mut flying = self.flights.0.lock();
+        self.lists.iter().for_each(|list| drop(flying.remove(list)));
+    }
+}
+
+impl Awaited {
+    pub async fn landed(mut self) {
+        let _nothing_is_ever_sent = self.0.changed().await;
+    }
+}

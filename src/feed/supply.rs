@@ -1,0 +1,80 @@
+//! Where a page gets its routes and cards: from the cache alone, or through it from the store.
+
+use std::{future::pending, ops::Deref, sync::Arc};
+
+use anyhow::Result;
+
+use super::{
+    cache::{Name, Timeline, View},
+    card::Card,
+    list::Family,
+    loader::Loader,
+    merge::{Lane, Route},
+    walk::Source,
+};
+use crate::model::{Key, Position};
+
+/// What one walk asks for.
+pub struct Course<'a> {
+    pub source: Source<'a>,
+    /// Sub-events are listed by kind, so the others need not be merged.
+    pub kind: Option<&'a Key>,
+    /// Once anything has to be loaded, a walk keeps its own lanes, so writes cannot make it start over.
+    pub lanes: Option<Vec<Lane>>,
+}
+
+pub trait Supply {
+    type Card: Deref<Target = Card>;
+
+    /// The routes of the next `wanted` positions.
+    async fn routes(&self, course: &mut Course<'_>, before: Option<&Position>, wanted: usize) -> Result<Vec<Route>>;
+
+    /// The card of each event or object.
+    async fn cards(&self, names: &[Name]) -> Result<Vec<Self::Card>>;
+}
+
+impl Supply for Loader {
+    type Card = Arc<Card>;
+
+    async fn routes(&self, course: &mut Course<'_>, before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
+        let lanes = match (course.lanes.take(), course.source) {
+            (Some(lanes), _) => lanes,
+            (None, Source::Timeline(name)) => match self.cache.timeline(name, before, wanted) {
+                Timeline::Merged(routes) => return Ok(routes),
+                Timeline::Lanes(lanes) => lanes,
+                Timeline::Unknown => self.follows(name).await?,
+            },
+            (None, Source::Subevents(parent)) => {
+                let parent = Family::Subevents.of(parent);
+                let kinds = self.store.parts(vec![parent.clone()]).await?.into_iter().flatten();
+                let kinds = kinds.filter(|kind| course.kind.is_none() || kind.name.as_ref() == course.kind);
+                self.lanes(kinds.map(|kind| parent.part(kind.name)))
+            }
+            (None, Source::All) => self.lanes([Family::All.only()]),
+        };
+        self.merge(course.lanes.insert(lanes), before, wanted).await
+    }
+
+    async fn cards(&self, names: &[Name]) -> Result<Vec<Arc<Card>>> {
+        Self::cards(self, names).await
+    }
+}
+
+/// It lends its cards, which spares the cores from fighting over their reference counts. It never answers with what it
+/// lacks, so its caller polls once and then turns to the loader.
+impl<'a> Supply for &'a View<'_> {
+    type Card = &'a Card;
+
+    async fn routes(&self, course: &mut Course<'_>, before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
+        let Source::Timeline(name) = course.source else { return pending().await };
+        match self.merge(name, before, wanted) {
+            Some(Ok(routes)) => Ok(routes),
+            _ => pending().await,
+        }
+    }
+
+    async fn cards(&self, names: &[Name]) -> Result<Vec<&'a Card>> {
+        let cards = Vec::from_iter(View::cards(self, names).into_iter().map_while(|card| Some(&**card?)));
+        if cards.len() == names.len() { Ok(cards) } else { pending().await }
+    }
+}
