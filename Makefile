@@ -4,7 +4,7 @@ SERVICES := deploy/services/services
 # Tests start servers and wait on them, so more of them than cores run at once.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: run demo test test-cluster soak lint bench deb services services-env services-stop
+.PHONY: run demo test test-cluster soak fuzz lint bench deb services services-env services-stop
 
 run:
 	cargo run --release --locked -- up
@@ -25,6 +25,9 @@ soak:
 	export SOAK_DISK=$$(mktemp -d); trap 'rmdir "$$SOAK_DISK"' EXIT; $(SERVICES) with unshare --map-root-user --mount \
 	  sh -c 'mount -t tmpfs -o size=600m tmpfs "$$SOAK_DISK" && cargo test --locked --test platform soak -- --nocapture'
 
+fuzz:
+	FUZZ_SECONDS=$${FUZZ_SECONDS:-60} cargo test --locked --test platform fuzz:: -- --nocapture
+
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
@@ -34,11 +37,11 @@ lint:
 	$(SERVICES) tool eslint --config .ci/eslint.config.mjs --max-warnings 0 src/http/pages .ci
 
 bench:
-	$(SERVICES) with cargo bench --locked --bench platform -- $(BENCH)
+	$(SERVICES) with cargo bench --locked --profile dist --bench platform -- $(BENCH)
 
 deb:
-	cargo build --release --locked
-	deploy/package/build target/release/platform target
+	cargo build --profile dist --locked
+	deploy/package/build target/dist/platform target
 
 services:
 	$(SERVICES) start

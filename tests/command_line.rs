@@ -33,22 +33,6 @@ async fn a_misspelt_setting_is_an_error_with_the_near_match() {
 }
 
 #[tokio::test]
-async fn secrets_never_print() {
-    let mut site = Site::embedded();
-    site.set("PLATFORM_SECRET", "hunter2".repeat(5));
-    site.set("REDIS_URL", "redis://:hunter2@127.0.0.1:1/2?password=hunter2");
-    site.set("CASSANDRA_URL", "cassandra://me:hunter2@/x@127.0.0.1,127.0.0.2:1/feeds");
-    let mut outputs = vec![site.run("config show").await, site.run("feed read t").await];
-    assert!(outputs[0].stdout.contains("cassandra://<hidden>@127.0.0.1,127.0.0.2:1/feeds"), "{outputs:?}");
-    site.set("REDIS_URL", "hunter2");
-    outputs.push(site.run("config check").await);
-    site.write("platform.toml", "secret = \"hunter2");
-    outputs.push(site.run("config check").await);
-    assert!(outputs[1..].iter().all(|output| !output.success));
-    assert!(!format!("{outputs:?}").contains("hunter2"), "{outputs:?}");
-}
-
-#[tokio::test]
 async fn the_test_environment_has_its_own_stores() {
     let mut site = Site::embedded();
     site.pipe("feed import -", lines([json!({"event": {}})])).await.ok();

@@ -6,10 +6,13 @@
 mod activities;
 mod command_line;
 mod feed;
+mod fuzz;
 mod ingest;
 mod listen;
 mod operating;
 mod pages;
+mod secrets;
 mod soak;
+mod stored;
 mod story;
 mod support;

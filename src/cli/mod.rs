@@ -121,8 +121,8 @@ impl Platform {
     fn block_on(&self, arguments: Arguments) -> Result<()> {
         let runtime = tokio::runtime::Runtime::new()?;
         let ended = runtime.block_on(run(arguments, self));
-        // Long enough to drop tasks, which kills their commands, but a thread blocked on standard input is left behind.
-        runtime.shutdown_timeout(Duration::from_millis(200));
+        // Long enough to drop tasks, which kills commands and closes files, but a thread blocked on standard input is left behind.
+        runtime.shutdown_timeout(Duration::from_secs(1));
         trace::finish();
         ended
     }

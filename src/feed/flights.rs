@@ -53,3 +53,23 @@ impl Awaited {
         let _nothing_is_ever_sent = self.0.changed().await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::feed::list::Family;
+
+    #[test]
+    fn a_list_is_on_one_flight_until_that_is_dropped() {
+        let (flights, list) = (Flights::default(), Family::All.only());
+        let (mut first, mut second) = (flights.depart(), flights.depart());
+        assert!(first.board(&list).is_none());
+        let mut awaited = Box::pin(second.board(&list).unwrap().landed());
+        assert_eq!(awaited.as_mut().now_or_never(), None);
+        drop(first);
+        assert_eq!(awaited.now_or_never(), Some(()));
+        assert!(second.board(&list).is_none());
+    }
+}

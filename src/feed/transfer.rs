@@ -8,10 +8,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::{Effect, Feed, record::Record};
-use crate::model::{
-    Invalid, Lines, Operation,
-    limits::{BATCH_OPERATIONS, BODY_BYTES},
-};
+use crate::model::{Invalid, Lines, Operation, limits::BODY_BYTES};
 
 /// The account of an import. Its parts add up to the lines that were not blank.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -36,8 +33,8 @@ impl Feed {
         account: &mut Imported,
         mut refused: impl FnMut(u64, &Invalid),
     ) -> Result<()> {
-        let (sender, mut batches) = mpsc::channel(1);
-        let parser = tokio::task::spawn_blocking(move || parse(input, &sender));
+        let ((sender, mut batches), bulk) = (mpsc::channel(1), self.0.loader.store.bulk());
+        let parser = tokio::task::spawn_blocking(move || parse(input, bulk, &sender));
         while let Some(batch) = batches.recv().await {
             let (mut lines, mut operations) = (Vec::new(), Vec::new());
             for (number, parsed) in batch {
@@ -75,14 +72,15 @@ impl Feed {
 }
 
 /// Parses the next batch while the last is being committed. What was read before a failure is still applied.
-fn parse(input: impl Read, batches: &mpsc::Sender<Vec<Parsed>>) -> io::Result<()> {
+fn parse(input: impl Read, bulk: usize, batches: &mpsc::Sender<Vec<Parsed>>) -> io::Result<()> {
     let mut lines = Lines::new(input);
     loop {
         let (mut batch, mut bytes, mut ended) = (Vec::new(), 0, None);
-        while ended.is_none() && batch.len() < BATCH_OPERATIONS && bytes < BODY_BYTES / 4 {
+        while ended.is_none() && batch.len() < bulk && bytes < BODY_BYTES / 2 {
             match lines.next() {
                 Some(Ok(line)) => {
-                    bytes += line.text.as_ref().map_or(0, Vec::len);
+                    // A line that is over the limit ends the batch, so that it is reported before its end is found.
+                    bytes += line.text.as_ref().map_or(BODY_BYTES, Vec::len);
                     let operation = line.text.and_then(|text| Operation::parse(&text));
                     batch.push((line.number, operation.map(Operation::with_stable_key)));
                 }

@@ -7,7 +7,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use futures::StreamExt;
-use lapin::{Channel, Consumer, message::Delivery};
+use lapin::{Channel, Consumer, ErrorKind, message::Delivery};
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{
@@ -69,7 +69,8 @@ impl<'a> Session<'a> {
                 () = &mut stopped, if !stopping => stopping = true,
                 Some(ended) = self.running.join_next() => self.ended(ended?),
                 delivery = deliveries.next(), if !stopping => {
-                    self.receive(delivery.context("the broker cancelled the consumer; its queue may have been deleted")??);
+                    let delivery = delivery.context("the broker cancelled the consumer; its queue may have been deleted")?;
+                    self.receive(delivery.map_err(explain)?);
                 }
                 () = &mut linger, if lingering => due = true,
             }
@@ -151,4 +152,13 @@ impl<'a> Session<'a> {
             self.start(lane.0, Some(lane), next);
         }
     }
+}
+
+fn explain(error: lapin::Error) -> anyhow::Error {
+    if matches!(error.kind(), ErrorKind::ParsingError(_)) {
+        return anyhow::anyhow!(
+            "a message has a property or a header's name that is not UTF-8, and blocks the queue; take it off with another client"
+        );
+    }
+    error.into()
 }

@@ -78,3 +78,16 @@ async fn a_poll_passes_on_each_new_body_once_even_across_a_failure() {
     assert!(calls.iter().all(|call| call.uri == "/?q=a%26b" && call.headers["x-key"] == "k"));
     assert!(calls[1..].iter().all(|call| call.headers.contains_key("if-none-match")));
 }
+
+#[tokio::test]
+async fn a_poll_that_is_told_to_wait_does_and_a_websockets_login_is_sent() {
+    let (site, upstream) = (Site::embedded(), crate::support::Upstream::new().await);
+    let web = Web::new(|_| (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")]).into_response()).await;
+    let poll = format!("activity.poll = {{ poll = '{}', interval = '50ms', autostart = true }}", web.url);
+    let socket = format!("activity.socket = {{ websocket = 'ws://a:b%40@{}?c', autostart = true }}", upstream.address);
+    site.write("platform.toml", format!("{poll}\n{socket}"));
+    let _runner = site.start("activities", &[]);
+    assert_eq!(upstream.expect("GET /?c ").await.header("authorization"), Some("Basic YTpiQA=="));
+    let calls = web.calls(2).await;
+    assert!((calls[1].at - calls[0].at).as_secs() >= 2);
+}

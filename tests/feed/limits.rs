@@ -1,5 +1,7 @@
 //! Input at and past each stated limit.
 
+use std::process::Stdio;
+
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -113,38 +115,16 @@ async fn writes_past_the_queue_get_503_and_take_no_memory_while_reads_go_on() {
 }
 
 #[tokio::test]
-async fn scrambled_cursors_and_forms_are_refused_or_taken_and_never_break_the_server() {
-    let site = Site::embedded();
-    let (api, mut rng) = (site.serve().await, fastrand::Rng::with_seed(4));
-    let parts = [
-        "data",
-        "[",
-        "]",
-        "[]",
-        "[a]",
-        "=",
-        "&",
-        "&data",
-        "%",
-        "%FF",
-        "%00",
-        "{",
-        "{}",
-        "AAAAAAAAAAFh",
-        "_____",
-        "-1",
-        "key=k&",
-    ];
-    for _ in 0..500 {
-        let junk: String = (0..rng.usize(1..12)).map(|_| parts[rng.usize(..parts.len())]).collect();
-        for (method, path, body) in [
-            ("POST", "/chronologic/object".into(), format!("object_key=o&data{junk}")),
-            ("POST", format!("/chronologic/event?force_timestamp={junk}"), format!("key=e&data={junk}")),
-            ("GET", format!("/v1/timelines/t/groups?cursor={junk}"), String::new()),
-            ("GET", format!("/v1/nearby?lat=1&lon=1&cursor={junk}"), String::new()),
-        ] {
-            let answer = api.send(method, &path, &body).await;
-            assert!(answer.status < 500, "{path} {body}: {answer:?}");
-        }
+async fn a_line_with_no_end_is_refused_while_it_still_arrives_and_takes_no_memory() {
+    for command in ["feed import -", "ingest -"] {
+        let site = Site::embedded();
+        let mut command = tokio::process::Command::from(site.command(command));
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(std::fs::File::create(site.path("errors")).unwrap());
+        let mut child = command.kill_on_drop(true).spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        input.write_all(br#"{"text": ""#).await.unwrap();
+        tokio::io::copy(&mut tokio::io::repeat(b'x').take(300 << 20), &mut input).await.unwrap();
+        assert!(site.lines("errors", 1).await[0].contains("over the limit of 16 MB"));
+        assert!(crate::support::process::megabytes(child.id().unwrap(), "RssAnon").unwrap() < 120);
     }
 }

@@ -101,3 +101,18 @@ async fn redis_coming_back_empty_with_an_earlier_clock_leaves_no_stale_page_and_
         pause(50).await;
     }
 }
+
+#[tokio::test]
+async fn a_redis_that_is_out_of_memory_refuses_writes_and_still_lets_the_journal_go() {
+    let (mut site, redis) = (Site::on(STORE).await, Service::start("valkey", &[]).await);
+    site.set("REDIS_URL", redis.url());
+    let (api, mut connection) =
+        (site.serve().await, redis::Client::open(redis.url()).unwrap().get_connection().unwrap());
+    api.post(json!({"key": "before", "timelines": ["t"]})).await;
+    redis::cmd("CONFIG").arg(&["SET", "maxmemory", "1"]).exec(&mut connection).unwrap();
+    api.send("POST", "/v1/events", "{}").await.refuses(503, "unavailable", "");
+    site.feed(0).await.published_to(Some(Default::default())).await.unwrap();
+    site.home(&[]).open().await.unwrap().maintain().await.unwrap();
+    site.run("activities stop a").await.ok();
+    assert_eq!(api.timeline("t").await, ["before"]);
+}

@@ -126,21 +126,14 @@ fn a_text_gives_the_same_records_wherever_it_is_split_and_whatever_joins_them() 
 }
 
 #[test]
-fn damaged_records_never_panic_or_take_the_next_line_with_them() {
-    let v2 =
-        json!({"data": {"id": "9223372036854775807", "text": "t", "geo": {"coordinates": {"coordinates": [1, 2]}}}});
-    let seeds = [tweet(1, 1.0, 2.0), v2, commit(1, "r", located("t")), json!({"delete": {"status": {"id": 1}}})]
-        .map(|seed| seed.to_string());
-    let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..5_000 {
-        let mut text = seeds[rng.usize(..seeds.len())].clone().into_bytes();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..text.len());
-            let junk =
-                ["", "null", "[", "{", "\"", "1e999", "-", "\\u", "\u{0}", "99999999999999999999"][rng.usize(..10)];
-            text.splice(at..(at + rng.usize(..6)).min(text.len()), junk.bytes());
-        }
-        text.extend(format!("\n{}\n", tweet(77, 1.0, 2.0)).bytes());
-        assert_eq!(&*parse(&text).posts.last().unwrap().key, "twitter:77", "{}", String::from_utf8_lossy(&text));
-    }
+fn the_compliance_events_of_v1_withdraw_posts_and_their_reversals_are_notices() {
+    let batch = parse(lines([
+        json!({"drop": {"status": {"id": 1}}}),
+        json!({"user_protect": {"id": 7, "timestamp_ms": "5"}}),
+        json!({"tweet_edit": {"id": "3", "initial_tweet_id": "2"}}),
+        json!({"undrop": {"status": {"id": 1}}}),
+        json!({"user_unprotect": {"id": 7}}),
+    ]));
+    let floors = Vec::from_iter(batch.markers.iter().map(|marker| (&*marker.key, marker.floor.0)));
+    assert_eq!((floors, batch.notices), (vec![("twitter:1", i64::MAX), ("twitter:user:7", 5001), ("twitter:2", 3)], 2));
 }

@@ -70,7 +70,11 @@ async fn templates_make_operations_in_the_queues_order_and_wait_for_a_store_that
 async fn a_webhook_is_signed_and_the_trace_follows_a_message_through_a_publish() {
     let web = Web::new(|_| ().into_response()).await;
     let relay = "[subscriber.relay]\nsubscribes_to = \"in\"\naction.publish = \"hook.{{ payload.n }}\"\n";
-    let bus = Bus::new(&(webhook(&format!("{}/to/{{{{ payload.name }}}}", web.url), "") + relay));
+    let bus = Bus::new(
+        &(webhook(&format!("{}/to/{{{{ payload.name }}}}", web.url), "")
+            .replace("{ url", "{ headers.content-type = 'a/b', url")
+            + relay),
+    );
     let _listener = bus.listen().await;
     let (body, trace) = (r#"{"name":"../a?b#c","n":1}"#, "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01");
     bus.run(&format!("publish in {body} --header traceparent={trace}")).await.ok();
@@ -81,6 +85,7 @@ async fn a_webhook_is_signed_and_the_trace_follows_a_message_through_a_publish()
         (&*call.uri, &*call.body, header("traceparent"), header("routing-key")),
         ("/to/..%2Fa%3Fb%23c", body.as_bytes(), trace, "hook.1")
     );
+    assert_eq!(Vec::from_iter(call.headers.get_all("content-type")), ["a/b"]);
     let signed = format!("{}.{}.{body}", header("webhook-id"), header("webhook-timestamp"));
     let signature = BASE64_STANDARD.decode(header("webhook-signature").strip_prefix("v1,").unwrap()).unwrap();
     hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, KEY), signed.as_bytes(), &signature).unwrap();

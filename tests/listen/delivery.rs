@@ -1,7 +1,9 @@
 //! Retries, parking, order, and queues that are shared or lost.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
-use lapin::{BasicProperties, options::QueueDeclareOptions};
+use lapin::{BasicProperties, options::QueueDeclareOptions, types::AMQPValue};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -154,4 +156,26 @@ async fn a_result_from_before_a_reconnect_settles_nothing_on_the_new_channel() {
     listener.signal(Signal::TERM);
     listener.ended().await;
     eventually("the message was back in its queue", async || bus.queue("s").await.message_count() == 1).await;
+}
+
+#[tokio::test]
+async fn queues_that_exist_are_consumed_with_a_single_active_consumer_or_with_no_delivery_limit() {
+    let bus = Bus::new(
+        &(recorder("adopting", "a", "queue = 'EXCHANGE.old'\nordered = true", "") + &recorder("own", "a", "", "")),
+    );
+    let (_connection, channel) = bus.channel().await;
+    let unlimited =
+        [("x-queue-type", AMQPValue::LongString("quorum".into())), ("x-delivery-limit", AMQPValue::LongInt(-1))];
+    for (name, arguments) in
+        [("old", &[("x-single-active-consumer", AMQPValue::Boolean(true))][..]), ("own", &unlimited)]
+    {
+        let arguments = BTreeMap::from_iter(arguments.iter().map(|(name, value)| ((*name).into(), value.clone())));
+        channel
+            .queue_declare(format!("{}.{name}", bus.exchange).into(), QueueDeclareOptions::durable(), arguments.into())
+            .await
+            .unwrap();
+    }
+    let _listener = bus.listen().await;
+    bus.publish([("a", json!(1))]).await;
+    assert_eq!([bus.lines("adopting.log", 1).await, bus.lines("own.log", 1).await], [["1"], ["1"]]);
 }

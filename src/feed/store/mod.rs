@@ -51,6 +51,9 @@ pub trait Store: Send + Sync {
     /// Called every second: proves that the store answers, and does its housekeeping.
     async fn maintain(&self) -> Result<()>;
 
+    /// How many operations of an import are best in one commit.
+    fn bulk(&self) -> usize;
+
     /// How long a write may still land after the journal has lost track of it.
     fn write_deadline(&self) -> Duration;
 }

@@ -75,7 +75,7 @@ impl Store for Sqlite {
             stored
         };
         // The writer's thread inserts the first rows while this one spells out the rest.
-        let spell = async move { rows.into_iter().try_for_each(|row| sender.send(row.into())).ok() };
+        let spell = async move { rows.into_iter().try_for_each(|row| sender.send(row.into()).ok()) };
         tokio::join!(biased; self.database.write(insert), spell).0
     }
 

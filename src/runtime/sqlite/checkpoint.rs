@@ -2,18 +2,14 @@
 //!
 //! The WAL starts afresh only once all of it is copied, so the writer is held off for the last few pages.
 
-use std::{
-    fs::File,
-    mem::ManuallyDrop,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs::File, mem::ManuallyDrop, path::Path, sync::Arc};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use rusqlite::Connection;
+use tokio::runtime::Handle;
 
-use super::{Writer, connect};
+use super::{Queue, connect};
 
 /// Copying starts at this many pages. A large WAL folds many writes of one page into one write of the database.
 const FIRST: i64 = 16_000;
@@ -24,61 +20,55 @@ const LONGEST: i64 = 48_000;
 /// A WAL file that has grown past this is cut back when it starts afresh.
 pub const KEPT_BYTES: i64 = (LONGEST + FIRST) * 4096;
 
+#[derive(Clone)]
 pub struct Checkpointer {
-    path: PathBuf,
-    /// Locked while a checkpoint runs.
-    files: Arc<tokio::sync::Mutex<Option<Files>>>,
-}
-
-struct Files {
-    connection: Connection,
-    /// Never closed, since that would drop the locks that SQLite holds on the database in this process.
-    database: ManuallyDrop<File>,
+    path: Arc<Path>,
+    writer: Queue,
+    runtime: Handle,
+    /// The database, locked while a checkpoint runs. It is never closed, since that would drop the locks that SQLite
+    /// holds on it in this process.
+    file: Arc<Mutex<Option<ManuallyDrop<File>>>>,
 }
 
 impl Checkpointer {
-    pub fn new(path: &Path) -> Self {
-        Self { path: path.into(), files: Arc::default() }
+    pub fn new(path: &Path, writer: &Queue) -> Self {
+        Self { path: path.into(), writer: writer.clone(), runtime: Handle::current(), file: Arc::default() }
     }
 
-    /// Starts a checkpoint if one is due. It is called after each commit on `connection`, which is the `writer`'s.
-    pub fn consider(&self, connection: &Connection, writer: &Arc<Mutex<Writer>>) {
-        let Ok(mut files) = self.files.clone().try_lock_owned() else { return };
-        if checkpoint(connection, "NOOP").is_ok_and(|wal| wal.length >= FIRST) {
-            let (path, writer) = (self.path.clone(), writer.clone());
-            tokio::task::spawn_blocking(move || {
-                let copied =
-                    files.take().map_or_else(|| Files::open(&path), Ok).and_then(|own| files.insert(own).copy(&writer));
-                if let Err(error) = copied {
-                    tracing::debug!(%error, "the WAL was not copied; the next commit tries again");
-                }
-            });
+    /// Starts a checkpoint if one is due. The writer calls it after each commit.
+    pub fn consider(self, connection: &Connection) {
+        if !self.file.is_locked() && checkpoint(connection, "NOOP").is_ok_and(|wal| wal.length >= FIRST) {
+            let _the_next_commit_tries_again = std::thread::Builder::new().spawn(move || self.copy());
         }
     }
-}
 
-impl Files {
-    fn open(path: &Path) -> Result<Self> {
-        Ok(Self { connection: connect(path)?, database: ManuallyDrop::new(File::open(path)?) })
-    }
-
-    fn copy(&self, writer: &Mutex<Writer>) -> Result<()> {
-        let mut copied = 0;
+    fn copy(&self) -> Result<()> {
+        let Some(mut file) = self.file.try_lock() else { return Ok(()) };
+        let file = match &mut *file {
+            Some(file) => file,
+            none => none.insert(ManuallyDrop::new(File::open(&self.path)?)),
+        };
+        let (connection, mut copied) = (connect(&self.path)?, 0);
         loop {
-            let before = std::mem::replace(&mut copied, checkpoint(&self.connection, "PASSIVE")?.copied);
+            let before = std::mem::replace(&mut copied, checkpoint(&connection, "PASSIVE")?.copied);
             // An old snapshot, or another process's checkpoint, is in the way.
             if copied <= before {
                 return Ok(());
             }
             // SQLite syncs only at the very end, which would leave all of that wait to the writer.
-            self.database.sync_data()?;
-            let _held_off = writer.lock();
-            let wal = checkpoint(&self.connection, "NOOP")?;
-            if wal.length - wal.copied <= FEW || !(FIRST..LONGEST).contains(&wal.length) {
-                return checkpoint(&self.connection, "PASSIVE").map(drop);
+            file.sync_data()?;
+            if self.runtime.block_on(self.writer.run(|writer| finish(&writer.connection)))? {
+                return Ok(());
             }
         }
     }
+}
+
+/// Copies the rest, unless another pass beside the writer is better, and says whether it did.
+fn finish(connection: &Connection) -> Result<bool> {
+    let wal = checkpoint(connection, "NOOP")?;
+    let is_time = wal.length - wal.copied <= FEW || !(FIRST..LONGEST).contains(&wal.length);
+    is_time.then(|| checkpoint(connection, "PASSIVE")).transpose().map(|done| done.is_some())
 }
 
 /// In pages.

@@ -1,46 +1,47 @@
 //! An SQLite file that several processes share: WAL, full sync, a format version and fair turns at writing.
 
 mod checkpoint;
+mod readers;
+mod writer;
 
 use std::{
-    fs::{File, OpenOptions},
+    fs::OpenOptions,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use checkpoint::Checkpointer;
 use futures::{StreamExt, stream::BoxStream};
-use parking_lot::Mutex;
-use rusqlite::{Connection, Transaction, TransactionBehavior};
-use tokio::{
-    sync::{Semaphore, mpsc},
-    task::spawn_blocking,
-};
+pub use readers::Readers;
+use rusqlite::Connection;
+use tokio::{sync::mpsc, task::spawn_blocking};
+use writer::{Closing, Queue, Writer};
 
 /// How long a writer waits for another process's transaction, in milliseconds.
 const PATIENCE_MS: i32 = 30_000;
-const WRITER_CACHE_KB: i64 = 16 * 1024;
-
 /// Rows of a stream that cross between threads together.
 const STREAM_CHUNK: usize = 64;
 
 /// One database file, with its writer and a pool of readers.
 pub struct Database {
-    writer: Arc<Mutex<Writer>>,
+    path: PathBuf,
     readers: Readers,
+    writer: Queue,
+    checkpointer: Checkpointer,
+    /// Last, since the writer must be the last to close.
+    _closing: Closing,
 }
 
 impl Database {
     /// Opens or creates the file. `migrations[n]` is the SQL that takes format `n` to `n + 1`.
     pub async fn open(path: PathBuf, migrations: &'static [&'static str]) -> Result<Self> {
         let readers = Readers::new(&path, std::thread::available_parallelism()?.get().min(16));
-        let writer = spawn_blocking(move || {
-            Writer::open(&path, migrations).with_context(|| format!("cannot open {}", path.display()))
-        });
-        Ok(Self { writer: Arc::new(Mutex::new(writer.await??)), readers })
+        let own = path.clone();
+        let writer = spawn_blocking(move || Writer::open(&own, migrations)).await?;
+        let (writer, _closing) = writer.with_context(|| format!("cannot open {}", path.display()))?.start()?;
+        Ok(Self { checkpointer: Checkpointer::new(&path, &writer), path, readers, writer, _closing })
     }
 
     /// Runs `work` in a write transaction, which is on disk when this returns.
@@ -48,16 +49,15 @@ impl Database {
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let shared = self.writer.clone();
-        spawn_blocking(move || {
-            let mut writer = shared.lock();
+        let checkpointer = self.checkpointer.clone();
+        let write = move |writer: &mut Writer| {
             let transaction = writer.begin()?;
             let value = work(&transaction)?;
             transaction.commit()?;
-            writer.checkpointer.consider(&writer.connection, &shared);
+            checkpointer.consider(&writer.connection);
             Ok(value)
-        })
-        .await?
+        };
+        self.writer.run(write).await
     }
 
     /// The shared pool of readers.
@@ -67,7 +67,7 @@ impl Database {
 
     /// A reader that never queues behind the pool.
     pub fn private_reader(&self) -> Readers {
-        Readers::new(&self.readers.0.path, 1)
+        Readers::new(&self.path, 1)
     }
 
     /// What `read` finds in one snapshot, as fast as it is taken.
@@ -116,91 +116,6 @@ impl Database {
     }
 }
 
-struct Writer {
-    connection: Connection,
-    /// Held while waiting for SQLite's write lock. That lock is polled, so without a turnstile a bulk import would
-    /// take it back before a waiting server ever saw it free.
-    turn: File,
-    checkpointer: Checkpointer,
-}
-
-impl Writer {
-    fn open(path: &Path, migrations: &[&str]) -> Result<Self> {
-        let private = |path: &Path| OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-        let turn = private(&beside(path, "-turn"))?;
-        turn.lock()?;
-        // Closing a file drops the locks that SQLite holds on it in this process, so an existing one is left alone.
-        if !path.exists() {
-            private(path)?;
-        }
-        let connection = connect(path)?;
-        connection.pragma_update(None, "journal_mode", "WAL")?;
-        turn.unlock()?;
-        connection.pragma_update(None, "synchronous", "FULL")?;
-        connection.pragma_update(None, "cache_size", -WRITER_CACHE_KB)?;
-        connection.pragma_update(None, "wal_autocheckpoint", 0)?;
-        connection.pragma_update(None, "journal_size_limit", checkpoint::KEPT_BYTES)?;
-        let mut writer = Self { connection, turn, checkpointer: Checkpointer::new(path) };
-        if format(&writer.connection)? != migrations.len() {
-            writer.migrate(migrations)?;
-        }
-        Ok(writer)
-    }
-
-    fn migrate(&mut self, migrations: &[&str]) -> Result<()> {
-        let transaction = self.begin()?;
-        let (found, known) = (format(&transaction)?, migrations.len());
-        ensure!(
-            found <= known,
-            "its format is {found}, and this release reads formats up to {known}; upgrade platform"
-        );
-        migrations[found..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
-        transaction.pragma_update(None, "user_version", known as i64)?;
-        Ok(transaction.commit()?)
-    }
-
-    fn begin(&mut self) -> Result<Transaction<'_>> {
-        self.turn.lock()?;
-        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate);
-        self.turn.unlock()?;
-        Ok(transaction?)
-    }
-}
-
-/// Connections for reading, opened as they are needed.
-#[derive(Clone)]
-pub struct Readers(Arc<Pool>);
-
-struct Pool {
-    path: PathBuf,
-    idle: Mutex<Vec<Connection>>,
-    turns: Arc<Semaphore>,
-}
-
-impl Readers {
-    fn new(path: &Path, size: usize) -> Self {
-        Self(Arc::new(Pool { path: path.into(), idle: Mutex::default(), turns: Arc::new(Semaphore::new(size)) }))
-    }
-
-    /// Runs `work` on one snapshot.
-    pub async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let pool = self.0.clone();
-        let turn = pool.turns.clone().acquire_owned().await?;
-        spawn_blocking(move || {
-            let idle = pool.idle.lock().pop();
-            let mut connection = idle.map_or_else(|| connect(&pool.path), Ok)?;
-            let value = work(&*connection.transaction()?);
-            pool.idle.lock().push(connection);
-            drop(turn);
-            value
-        })
-        .await?
-    }
-}
-
 fn connect(path: &Path) -> Result<Connection> {
     let mut connection = Connection::open(path)?;
     connection.set_prepared_statement_cache_capacity(64);
@@ -209,10 +124,6 @@ fn connect(path: &Path) -> Result<Connection> {
         waited < PATIENCE_MS
     }))?;
     Ok(connection)
-}
-
-fn format(connection: &Connection) -> Result<usize> {
-    Ok(connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize)
 }
 
 fn beside(path: &Path, suffix: &str) -> PathBuf {

@@ -56,7 +56,7 @@ async fn an_export_moves_the_same_feeds_to_this_store_and_back() {
 
 /// Who follows whom, and some posts: from the public samples if `SAMPLES` names their folder, or else invented.
 fn community() -> (Vec<(String, String)>, Vec<String>) {
-    let Some(folder) = std::env::var_os("SAMPLES") else {
+    let Some(folder) = std::env::var_os("SAMPLES").filter(|folder| !folder.is_empty()) else {
         let mut rng = fastrand::Rng::with_seed(7);
         let mut skewed = || (rng.f64().powi(3) * 150.0).round().to_string();
         return (

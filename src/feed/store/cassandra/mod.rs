@@ -31,7 +31,7 @@ use super::{
     Tail, total,
 };
 use crate::{
-    model::{Time, to_json},
+    model::{Time, limits::BATCH_OPERATIONS, to_json},
     runtime::redis::Redis,
 };
 
@@ -148,6 +148,11 @@ impl Store for Cassandra {
             announcement.carry_out(self.sweep(&announcement, &intents), |notices| notices).await?;
         }
         self.coordinator.trim().await
+    }
+
+    /// Redis does nothing else while it locks a commit's subjects.
+    fn bulk(&self) -> usize {
+        BATCH_OPERATIONS
     }
 
     fn write_deadline(&self) -> Duration {

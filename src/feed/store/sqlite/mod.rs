@@ -83,6 +83,11 @@ impl Store for Sqlite {
         Ok(())
     }
 
+    /// A commit costs a page for each author in it, and the more events it has, the more of them share one.
+    fn bulk(&self) -> usize {
+        40_000
+    }
+
     fn write_deadline(&self) -> Duration {
         Duration::ZERO
     }
