@@ -150,21 +150,21 @@ pub async fn run() {
 async fn idle(runner: &Process, redis: Option<&str>, label: &str) -> f64 {
     let read = |file: &str| std::fs::read_to_string(format!("/proc/{}/{file}", runner.id())).unwrap();
     let ticks = || read("stat").split(' ').skip(13).take(2).map(|field| field.parse::<f64>().unwrap()).sum::<f64>();
+    // What is read and what is written. SQLite's reads are of whole pages, from the system's cache.
     let bytes = || match redis {
         Some(url) => {
             let info: redis::InfoDict =
                 redis::cmd("INFO").query(&mut redis::Client::open(url).unwrap().get_connection().unwrap()).unwrap();
-            ["total_net_input_bytes", "total_net_output_bytes"]
-                .iter()
-                .map(|name| info.get::<f64>(name).unwrap())
-                .sum::<f64>()
+            ["total_net_output_bytes", "total_net_input_bytes"].map(|name| info.get::<f64>(name).unwrap())
         }
-        None => read("io").lines().take(2).map(|line| line.split(' ').nth(1).unwrap().parse::<f64>().unwrap()).sum(),
+        None => [1, 3].map(|word| read("io").split_whitespace().nth(word).unwrap().parse::<f64>().unwrap()),
     };
     pause(1000).await;
     let before = (ticks(), bytes());
     tokio::time::sleep(Duration::from_secs(10)).await;
-    figure(&format!("idle traffic with the store, {label}"), "kB/s", vec![(bytes() - before.1) / 1e4]);
+    for ((way, before), after) in ["from", "to"].into_iter().zip(before.1).zip(bytes()) {
+        figure(&format!("idle traffic {way} the store, {label}"), "kB/s", vec![(after - before) / 1e4]);
+    }
     (ticks() - before.0) / 10.0
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     community::{Community, import, subscribe},
     load,
-    report::{at_least, at_most, figure, milliseconds, percentile, repeat},
+    report::{RUNS, at_least, at_most, figure, milliseconds, percentile, repeat},
     support::{Api, Site},
     valkey,
 };
@@ -15,15 +15,19 @@ use crate::{
 const COMMUNITY: Community = Community { users: 100_000, readers: 100_000, posts: 1_000_000 };
 
 pub async fn run() {
-    let site = Site::embedded();
-    load_graph(&site);
-    let (rate, memory) = import(&site, COMMUNITY.events());
-    at_least("import of 1M events, a second", rate, 50_000.0);
-    figure("its peak memory", "MB", vec![memory]);
+    let (mut site, mut imports) = (Site::embedded(), Vec::new());
+    for _ in 0..RUNS {
+        site = Site::embedded();
+        load_graph(&site);
+        imports.push(import(&site, COMMUNITY.events()));
+    }
+    let (rates, peaks) = imports.into_iter().unzip();
+    at_least("import of 1M events, a second", figure("import of 1M events", "/s", rates), 50_000.0);
+    figure("its peak memory", "MB", peaks);
     figure(
-        "peak memory of importing a tenth of them",
+        "peak memory of importing a fifth of them",
         "MB",
-        vec![import(&Site::embedded(), COMMUNITY.events().take(100_000)).1],
+        vec![import(&Site::embedded(), COMMUNITY.events().take(200_000)).1],
     );
 
     let server = site.serve().await;

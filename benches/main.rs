@@ -1,6 +1,7 @@
 //! `make bench [BENCH=name]`: the product beside its baselines, in one run. `docs/benchmarks.md` has the method.
 
 mod activities;
+mod backlog;
 mod cassandra;
 mod community;
 mod fan_out;

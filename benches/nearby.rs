@@ -16,7 +16,7 @@ use mongodb::{
 };
 
 use crate::{
-    report::{at_least, at_most, figure, repeat, run_to_end},
+    report::{RUNS, at_least, at_most, figure, repeat, run_to_end},
     support::{Site, Store, tool},
     tweets::{self, CENTRE, EDGE},
 };
@@ -31,9 +31,10 @@ const STORES: [&str; 2] = ["SQLite", "MongoDB"];
 
 pub async fn run() {
     let (files, sites) = (Site::embedded(), [Store::Embedded, Store::Servers].map(Site::with_posts_on));
+    let parts = [("tenth.jsonl", 0..POSTS / 10), ("rest.jsonl", POSTS / 10..POSTS)];
     let (mut seconds, mut peak, mut searches) = ([0.0; 2], 0.0_f64, Vec::new());
-    for numbers in [0..POSTS / 10, POSTS / 10..POSTS] {
-        let (file, held) = (files.path("tweets.jsonl"), numbers.end);
+    for (file, numbers) in parts.clone() {
+        let (file, held) = (files.path(file), numbers.end);
         figure("bytes in a tweet", "", vec![tweets::write(&file, numbers.clone()) as f64 / numbers.count() as f64]);
         for (index, site) in sites.iter().enumerate() {
             let (took, memory) = run_to_end(site.command("ingest").arg(&file));
@@ -41,9 +42,12 @@ pub async fn run() {
             searches.push(search(site, &format!("{}, {held} posts", STORES[index])).await);
         }
     }
+    let afresh =
+        || run_to_end(Site::embedded().command("ingest").args(parts.iter().map(|(file, _)| files.path(file)))).0;
+    let runs: [Vec<f64>; 2] = [[seconds[0]].into_iter().chain((1..RUNS).map(|_| afresh())).collect(), vec![seconds[1]]];
     drop(files);
-    let rates = [0, 1]
-        .map(|index| figure(&format!("raw tweets into {}", STORES[index]), "/s", vec![POSTS as f64 / seconds[index]]));
+    let rate = |index: usize| Vec::from_iter(runs[index].iter().map(|seconds| POSTS as f64 / seconds));
+    let rates = [0, 1].map(|index| figure(&format!("raw tweets into {}", STORES[index]), "/s", rate(index)));
     let database = Client::with_uri_str(&sites[1].env["MONGODB_URL"]).await.unwrap().default_database().unwrap();
     let (plain, indexed) = mongoimport(&database).await;
     database
@@ -136,15 +140,22 @@ async fn mongoimport(database: &Database) -> (f64, f64) {
     for file in [small, same] {
         file.into_inner().unwrap().sync_all().unwrap();
     }
-    let import = |label: &str, name: &str| {
+    let import = |name: &str, more: &[&str]| {
         let mut command = tool("mongoimport");
-        command.args(["--quiet", "--numInsertionWorkers=2", "--uri", &site.env["MONGODB_URL"]]).arg(site.path(name));
-        figure(label, "/s", vec![POSTS as f64 / run_to_end(&mut command).0])
+        command
+            .args(["--quiet", "--numInsertionWorkers=2", "--uri", &site.env["MONGODB_URL"]])
+            .args(more)
+            .arg(site.path(name));
+        POSTS as f64 / run_to_end(&mut command).0
     };
     run_to_end(tool("mongoimport").arg("--version"));
     let rates = (
-        import("mongoimport: small documents, no index", "small.json"),
-        import("mongoimport: the same documents and indexes", "posts.json"),
+        figure(
+            "mongoimport: small documents, no index",
+            "/s",
+            (0..RUNS).map(|_| import("small.json", &["--drop"])).collect(),
+        ),
+        figure("mongoimport: the same documents and indexes", "/s", vec![import("posts.json", &[])]),
     );
     Client::with_uri_str(&site.env["MONGODB_URL"]).await.unwrap().default_database().unwrap().drop().await.unwrap();
     rates
