@@ -26,7 +26,7 @@ soak:
 	  sh -c 'mount -t tmpfs -o size=600m tmpfs "$$SOAK_DISK" && cargo test --locked --test platform soak -- --nocapture'
 
 fuzz:
-	FUZZ_SECONDS=$${FUZZ_SECONDS:-60} cargo test --locked --test platform fuzz:: -- --nocapture
+	FUZZ_SECONDS=$${FUZZ_SECONDS:-60} cargo test --locked --test platform -- --nocapture fuzz:: schemathesis
 
 lint:
 	cargo fmt --check

@@ -65,6 +65,7 @@ async fn a_signal_drains_requests_in_hand_up_to_a_deadline() {
         socket.write_all(format!("{head}Content-Length: 2\r\n\r\n").as_bytes()).await.unwrap();
         socket.read_u8().await.unwrap();
         server.process.signal(signal);
+        server.process.signal(signal);
         server.process.logged("stopping").await;
         if finish {
             socket.write_all(b"{}").await.unwrap();

@@ -11,6 +11,7 @@ mod ingest;
 mod listen;
 mod operating;
 mod pages;
+mod schema;
 mod secrets;
 mod soak;
 mod stored;

@@ -26,7 +26,7 @@ pub async fn rows(size: usize) -> Rows {
     runner.logged("running activities").await;
     let printed = async {
         site.run("activities start print").await.ok();
-        let newest = async || api.get("/v1/timelines/t?limit=1").await.ok()["events"][0]["data"]["n"].take();
+        let newest = async || api.get("/v1/timelines/t?limit=1").await.ok()["events"][0]["data"]["n"].clone();
         eventually("every line was in the feed", async || newest().await == lines.len() - 1).await;
     };
     let printed = milliseconds(printed).await / lines.len() as f64;

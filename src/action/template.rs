@@ -12,17 +12,15 @@ use minijinja::{
     AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior,
     value::{Value, ValueKind},
 };
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use crate::model::Invalid;
+use crate::{model::Invalid, runtime::web};
 
 const VARIABLES: [&str; 6] = ["payload", "routing_key", "headers", "message_id", "args", "kwargs"];
 /// Instructions that one evaluation may take.
 const FUEL: u64 = 1_000_000;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 static PLAIN: LazyLock<Environment> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -191,7 +189,7 @@ impl TryFrom<String> for Url {
             text if text == "." || text == ".." => {
                 Err(Error::new(ErrorKind::InvalidOperation, "a value would change the path"))
             }
-            text => Ok(write!(out, "{}", utf8_percent_encode(&text, RESERVED))?),
+            text => Ok(write!(out, "{}", web::escape(&text))?),
         });
         Text::compile(source, environment).map(Self)
     }

@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures::{StreamExt, stream::FuturesOrdered};
+use futures::{FutureExt, StreamExt, stream::FuturesOrdered};
 use lapin::{Channel, Confirmation, Connection, options::BasicPublishOptions, types::ShortString};
 use serde::Serialize;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
     task::unconstrained,
 };
 
@@ -41,6 +41,7 @@ pub trait Model: Serialize {
 pub struct Publisher {
     queue: mpsc::Sender<Request>,
     timeout: Duration,
+    closed: watch::Receiver<()>,
 }
 
 struct Request {
@@ -52,8 +53,16 @@ impl Publisher {
     /// Must be called on a Tokio runtime.
     pub fn new(broker: &Broker) -> Self {
         let (queue, requests) = mpsc::channel(WINDOW);
-        tokio::spawn(run(broker.clone(), requests));
-        Self { queue, timeout: broker.timeout }
+        let (running, closed) = watch::channel(());
+        tokio::spawn(run(broker.clone(), requests).map(|()| drop(running)));
+        Self { queue, timeout: broker.timeout, closed }
+    }
+
+    /// For the last clone, before a program exits: waits until the connection is closed, or the broker logs it as lost.
+    pub async fn close(self) {
+        let Self { queue, timeout, mut closed } = self;
+        drop(queue);
+        let _either_way = tokio::time::timeout(timeout, closed.changed()).await;
     }
 
     /// Publishes `payload` on the application's exchange, and waits for the broker to confirm it.
@@ -100,7 +109,10 @@ async fn run(broker: Broker, mut requests: mpsc::Receiver<Request>) {
     let mut next = requests.recv().await;
     while let Some(first) = next {
         next = match connect(&broker).await {
-            Ok((_connection, channel)) => pump(&broker, &channel, first, &mut requests).await,
+            Ok((connection, channel)) => match pump(&broker, &channel, first, &mut requests).await {
+                None => return drop(connection.close(200, "".into()).await),
+                next => next,
+            },
             Err(error) => {
                 let waiting = [first].into_iter().chain(std::iter::from_fn(|| requests.try_recv().ok()));
                 waiting.for_each(|request| _ = request.reply.send(Err(anyhow!("{error:#}"))));

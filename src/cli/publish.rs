@@ -69,8 +69,7 @@ pub async fn run(Arguments { routing_key, message, header, format }: Arguments, 
         Some(message) => Ok(sender.blocking_send(Line { number: 1, text: Ok(message.into()) })?),
         None => Lines::new(std::io::stdin()).try_for_each(|line| anyhow::Ok(sender.blocking_send(line?)?)),
     });
-    let mut confirmations =
-        std::pin::pin!(stream::poll_fn(|context| lines.poll_recv(context)).map(publish).buffered(WINDOW));
+    let mut confirmations = stream::poll_fn(|context| lines.poll_recv(context)).map(publish).buffered(WINDOW);
     let mut account = Account::default();
     while let Some(confirmed) = confirmations.next().await {
         match confirmed? {
@@ -79,6 +78,8 @@ pub async fn run(Arguments { routing_key, message, header, format }: Arguments, 
             None => account.refused += 1,
         }
     }
+    drop(confirmations);
+    publisher.close().await;
     reader.await??;
 
     let Account { queued, unroutable, refused } = account;

@@ -15,6 +15,8 @@ use crate::model::{
 
 /// Events that are loaded at a time, which bounds what is loaded past a limit.
 pub const STRIDE: usize = 100;
+/// The same where many are known to be needed.
+const LONG_STRIDE: usize = 500;
 
 /// What is walked.
 #[derive(Clone, Copy)]
@@ -66,7 +68,8 @@ impl<'a, S: Supply> Walk<'a, S> {
 
     /// Those of the next `wanted` events that count. It may look further while a filter matches little.
     pub async fn next(&mut self, wanted: usize) -> Result<Stretch<S>> {
-        let wanted = if self.skipped > 0 { wanted.max(STRIDE) } else { wanted };
+        let further = self.skipped.clamp(STRIDE, LONG_STRIDE).min(EXAMINED.saturating_sub(self.skipped));
+        let wanted = if self.skipped > 0 { wanted.max(further) } else { wanted };
         let mut routes = self.supply.routes(&mut self.course, self.before.as_ref(), wanted).await?;
         routes.truncate(routes.partition_point(|route| Some(&route.position) > self.filter.since.as_ref()));
         let candidates = routes.chunk_by(|a, b| a.position == b.position).collect_vec();
@@ -94,7 +97,7 @@ impl<'a, S: Supply> Walk<'a, S> {
         let mut bytes = 0;
         while !self.ended && !self.is_tired() && cards.len() <= most && bytes < PAGE_BYTES {
             // Only what the first stride loads stays in the cache, so it is long.
-            let (more_positions, more_cards) = self.next((most - cards.len()).min(5 * STRIDE) + 1).await?;
+            let (more_positions, more_cards) = self.next((most - cards.len()).min(LONG_STRIDE) + 1).await?;
             bytes += more_cards.iter().map(|card| card.length()).sum::<usize>();
             positions.extend(more_positions);
             cards.extend(more_cards);

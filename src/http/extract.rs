@@ -60,6 +60,7 @@ pub struct PageQuery {
     #[param(minimum = 1, maximum = 1000, default = 20)]
     pub limit: Option<usize>,
     /// The `next` of the page before.
+    #[param(format = "cursor")]
     pub cursor: Option<String>,
 }
 
@@ -77,6 +78,7 @@ pub struct EventsQuery {
     #[param(minimum = 1, maximum = 1000, default = 20)]
     limit: Option<usize>,
     /// The `next` of the page before.
+    #[param(format = "cursor")]
     cursor: Option<String>,
     /// Only events of this kind. A page may then be short, or empty, before the end.
     pub kind: Option<Key>,

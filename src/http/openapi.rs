@@ -33,6 +33,11 @@ pub fn describe(routes: openapi::OpenApi) -> openapi::OpenApi {
             operation.responses.responses.extend(["4XX", "503"].map(|status| (status.into(), problem.clone().into())));
         }
     }
+    // A batch may be empty. An `Option` on its route would say that a line may be null.
+    let batch = api.paths.paths.get_mut("/v1/batch").and_then(|path| path.post.as_mut()?.request_body.as_mut());
+    if let Some(openapi::RefOr::T(body)) = batch {
+        body.required = Some(openapi::Required::False);
+    }
     api
 }
 

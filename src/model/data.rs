@@ -35,47 +35,42 @@ impl TryFrom<Box<RawValue>> for Data {
         if !raw.get().starts_with('{') {
             return Err(Invalid("data must be a JSON object".into()));
         }
-        let mut scanner = Scanner::default();
-        let length = raw.get().chars().filter(|&next| scanner.keeps(next)).map(char::len_utf8).sum::<usize>();
+        let (compact, depth) = scan(raw.get());
+        let length = compact.as_deref().unwrap_or(raw.get()).len();
         if length > DATA_BYTES {
             return Err(Invalid(format!("data of {length} bytes is over the limit of {} kB", DATA_BYTES / 1024)));
         }
-        if scanner.deepest > DATA_DEPTH {
+        if depth > DATA_DEPTH {
             return Err(Invalid(format!("data is nested deeper than the limit of {DATA_DEPTH} levels")));
         }
-        if length == raw.get().len() {
-            return Ok(Self(raw.into()));
-        }
-        raw.get().chars().filter(|&next| scanner.keeps(next)).collect::<String>().parse()
+        compact.map_or_else(|| Ok(Self(raw.into())), |compact| compact.parse())
     }
 }
 
-/// Walks valid JSON to find its depth and the white space between its values, which would break a JSON line.
-#[derive(Default)]
-struct Scanner {
-    in_string: bool,
-    escaped: bool,
-    depth: usize,
-    deepest: usize,
-}
-
-impl Scanner {
-    fn keeps(&mut self, next: char) -> bool {
-        match next {
-            _ if self.escaped => self.escaped = false,
-            '\\' => self.escaped = true,
-            '"' => self.in_string = !self.in_string,
-            _ if self.in_string => {}
-            '{' | '[' => {
-                self.depth += 1;
-                self.deepest = self.deepest.max(self.depth);
+/// Gives valid JSON without the white space between its values, if it has any, and its depth. That space would break
+/// a JSON line.
+fn scan(json: &str) -> (Option<String>, usize) {
+    let (mut compact, mut copied, mut at) = (None::<String>, 0, 0);
+    let (mut depth, mut deepest) = (0, 0);
+    while let Some(byte) = json.as_bytes().get(at) {
+        at += 1;
+        match byte {
+            b'"' => at += string_length(&json.as_bytes()[at..]),
+            b'{' | b'[' => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
+            b'}' | b']' => depth -= 1,
+            b' ' | b'\t' | b'\r' | b'\n' => {
+                compact.get_or_insert_default().push_str(&json[std::mem::replace(&mut copied, at)..at - 1]);
             }
-            '}' | ']' => self.depth -= 1,
-            ' ' | '\t' | '\r' | '\n' => return false,
             _ => {}
         }
-        true
     }
+    (compact.map(|compact| compact + &json[copied..]), deepest)
+}
+
+/// How far it is to just past the first quote that is not escaped.
+fn string_length(rest: &[u8]) -> usize {
+    let backslashes = |end: usize| rest[..end].iter().rev().take_while(|byte| **byte == b'\\').count();
+    memchr::memchr_iter(b'"', rest).find(|&quote| backslashes(quote) % 2 == 0).map_or(rest.len(), |quote| quote + 1)
 }
 
 impl FromStr for Data {

@@ -115,7 +115,7 @@ impl Deref for Keys {
 /// Objects by the role that they play, such as `author`. At most 5,000 in all.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "BTreeMap<Key, Reference>")]
-#[schema(value_type = BTreeMap<String, Reference>)]
+#[schema(value_type = BTreeMap<Key, Reference>)]
 pub struct Roles(BTreeMap<Key, Reference>);
 
 impl Roles {
@@ -197,7 +197,7 @@ impl<'de> Deserialize<'de> for Reference {
 
 /// A point on the Earth, in degrees.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(try_from = "Degrees")]
+#[serde(try_from = "Degrees", deny_unknown_fields)]
 pub struct Location {
     #[schema(minimum = -90, maximum = 90)]
     lat: f64,

@@ -4,6 +4,7 @@ use std::{fmt, str::FromStr};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize, Serializer};
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, SchemaFormat, Type};
 
 use super::{Invalid, Key, Time};
 
@@ -18,8 +19,9 @@ pub struct Position {
 }
 
 impl utoipa::PartialSchema for Position {
-    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
-        String::schema()
+    fn schema() -> RefOr<Schema> {
+        let format = SchemaFormat::Custom("cursor".into());
+        ObjectBuilder::new().schema_type(Type::String).format(Some(format)).min_length(Some(1)).into()
     }
 }
 

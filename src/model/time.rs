@@ -34,6 +34,12 @@ impl Time {
         Self(micros)
     }
 
+    /// The same for a number from outside, which may be a time that cannot be written.
+    pub fn checked(micros: i64) -> Result<Self, Invalid> {
+        let time = Timestamp::from_microsecond(micros);
+        time.map(|_| Self(micros)).map_err(|_| Invalid(format!("{micros} microseconds since 1970 is not a time")))
+    }
+
     /// Microseconds since 1970.
     pub const fn micros(self) -> i64 {
         self.0

@@ -3,10 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{Health, systemd};
+
+/// A signal this soon after the first is the same one: `timeout` sends to the process and then to its group.
+const ECHO: Duration = Duration::from_millis(100);
 
 /// Runs `role` until it ends. A signal cancels its token; a second signal, or the end of `drain`, abandons it.
 pub async fn run(
@@ -14,18 +20,13 @@ pub async fn run(
     drain: Duration,
     role: impl AsyncFnOnce(CancellationToken) -> Result<()>,
 ) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut signalled = async || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
     let stop = CancellationToken::new();
     let mut role = std::pin::pin!(role(stop.clone()));
     tokio::select! {
+        // First, so that signals are caught before the role begins.
+        biased;
+        heard = signalled() => heard?,
         ended = &mut role => return ended,
-        () = signalled() => {}
         never = systemd::report(health) => match never {},
     }
     tracing::info!("stopping; work in hand has {drain:?} to finish");
@@ -34,7 +35,15 @@ pub async fn run(
     stop.cancel();
     tokio::select! {
         ended = role => ended,
-        () = signalled() => bail!("stopped by a second signal, with work in hand"),
-        () = tokio::time::sleep(drain) => bail!("work was still in hand after the drain of {drain:?}"),
+        _ = async { (sleep(ECHO).await, signalled().await) } => bail!("stopped by a second signal, with work in hand"),
+        () = sleep(drain) => bail!("work was still in hand after the drain of {drain:?}"),
+    }
+}
+
+async fn signalled() -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
     }
 }

@@ -137,3 +137,8 @@ fn the_compliance_events_of_v1_withdraw_posts_and_their_reversals_are_notices() 
     let floors = Vec::from_iter(batch.markers.iter().map(|marker| (&*marker.key, marker.floor.0)));
     assert_eq!((floors, batch.notices), (vec![("twitter:1", i64::MAX), ("twitter:user:7", 5001), ("twitter:2", 3)], 2));
 }
+
+#[test]
+fn a_time_that_cannot_be_written_makes_its_record_unreadable() {
+    assert!(parse(commit(i64::MAX, "r", located("t")).to_string()).unreadable[0].cause.contains("is not a time"));
+}

@@ -10,6 +10,9 @@ local now = time[1] * 1000000 + time[2]
 -- Lua would print large numbers with an exponent.
 local function digits(number) return string.format('%.0f', number) end
 
+-- A server that is out of memory runs a script whose first write takes none. Leases must outlast a full journal.
+redis.call('HDEL', meta, '')
+
 local state = redis.call('HMGET', meta, 'server', 'born', 'version', 'number', 'format')
 local server = string.match(redis.call('INFO', 'replication'), 'master_replid:(%w+)') or 'unknown'
 local born, version, number = state[2], tonumber(state[3] or 0), tonumber(state[4] or 0)
@@ -56,8 +59,6 @@ end
 local commands = {}
 
 function commands.commit(log_length, epoch, transactions)
-  -- A server that is out of memory runs a script whose first write takes none. Leases must outlast a full journal.
-  redis.call('HDEL', meta, '')
   local versions = {}
   for i, transaction in ipairs(cjson.decode(transactions)) do
     local holds = epoch == '' or epoch == born

@@ -26,6 +26,7 @@ pub struct NearbyQuery {
     #[param(minimum = -180, maximum = 180)]
     lon: f64,
     /// The outer edge of each ring in km, with commas. By default, those of the settings.
+    #[param(format = "rings", min_length = 1)]
     rings: Option<String>,
     /// Only posts from this time on.
     since: Option<Time>,
@@ -35,6 +36,7 @@ pub struct NearbyQuery {
     #[param(minimum = 1, maximum = 1000, default = 50)]
     limit: Option<usize>,
     /// The `next` of the page before.
+    #[param(format = "nearby-cursor")]
     cursor: Option<String>,
     #[param(inline)]
     format: Option<Format>,

@@ -51,12 +51,15 @@ pub async fn erase_timeline(State(app): State<Shared>, Path(timeline): Path<Key>
 #[into_params(parameter_in = Query)]
 pub struct GroupsQuery {
     /// The fields that a group's events share, with commas: `kind`, `parent`, `day` and `objects.ROLE`.
-    #[param(default = "kind,parent,day")]
+    #[param(
+        default = "kind,parent,day",
+        pattern = r"^(kind|parent|day|objects\.[^,]+)(,(kind|parent|day|objects\.[^,]+)){0,7}$"
+    )]
     by: Option<String>,
     /// The role that says who acted. By default, the first of `actor`, `user` and `author` that an event has.
     actor: Option<Key>,
     /// The time zone of `day`.
-    #[param(default = "UTC")]
+    #[param(default = "UTC", format = "time-zone")]
     tz: Option<String>,
     /// How many of the newest events are grouped.
     #[param(minimum = 1, maximum = 10000, default = 1000)]
@@ -69,6 +72,7 @@ pub struct GroupsQuery {
     #[param(minimum = 1, maximum = 1000, default = 20)]
     limit: Option<usize>,
     /// The `next` of the page before.
+    #[param(format = "cursor")]
     cursor: Option<String>,
 }
 

@@ -34,7 +34,7 @@ pub fn read(whole: &[u8], batch: &mut Batch) -> Result<()> {
     let mut part: Part = serde_json::from_slice(whole)?;
     let (mut did, mut time) = (None, None);
     loop {
-        (did, time) = (did.or(part.did.take()), time.or(part.time_us.map(Time::from_micros)).or(part.time));
+        (did, time) = (did.or(part.did.take()), time.or(part.time_us.map(Time::checked).transpose()?).or(part.time));
         let Some(inner) = part.payload else { break };
         part = *inner;
     }

@@ -95,7 +95,7 @@ impl Jetstream {
             let Place { seq, time, time_us, name, .. } =
                 frame.payload.map_or(Place { payload: None, ..frame }, |inner| *inner);
             state.outdated |= name.as_deref() == Some("OutdatedCursor");
-            let Some(to) = time_us.map(Time::from_micros).or(time) else { return true };
+            let Some(to) = time_us.and_then(|micros| Time::checked(micros).ok()).or(time) else { return true };
             let last = state.cursor.as_ref().map(|cursor| (cursor.seq, cursor.time));
             if seq.is_some() && last.is_some_and(|(last, _)| seq == last) {
                 return false;

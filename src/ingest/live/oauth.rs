@@ -3,10 +3,9 @@
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use itertools::Itertools;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+use crate::runtime::web;
 
 /// Each key with its secret.
 pub struct Signer<'a> {
@@ -16,7 +15,7 @@ pub struct Signer<'a> {
 
 impl Signer<'_> {
     pub fn header(&self, method: &str, url: &Url, form: &[(&str, String)], nonce: &str, seconds: i64) -> String {
-        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let encode = |text: &str| web::escape(text).to_string();
         let seconds = seconds.to_string();
         let own = [
             ("oauth_consumer_key", self.consumer.0),
