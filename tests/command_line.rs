@@ -28,6 +28,8 @@ async fn a_misspelt_setting_is_an_error_with_the_near_match() {
     site.run("config check").await.fails_with("did you mean `cache_mb`?");
     site.write("platform.toml", "drain = \"soon\"");
     site.run("config check").await.fails_with("setting `drain`");
+    site.write("platform.toml", "http.origins = ['app.example.com']");
+    site.run("config check").await.fails_with("needs its scheme");
     site.set("PLATFORM_DATADIR", "x");
     site.run("config check").await.fails_with("did you mean PLATFORM_DATA_DIR?");
 }

@@ -1,6 +1,7 @@
 //! The embedded stores' files: their earlier formats, and their size under load.
 
 use event_platform::runtime::sqlite::Database;
+use rusqlite::Connection;
 use serde_json::json;
 
 use crate::support::{Site, lines, tweet};
@@ -12,7 +13,7 @@ async fn posts_of_format_1_open_whole_and_an_authors_old_and_new_posts_are_found
         .await
         .ok();
     std::fs::create_dir(old.path("data")).unwrap();
-    let file = rusqlite::Connection::open(old.path("data/posts.db")).unwrap();
+    let file = Connection::open(old.path("data/posts.db")).unwrap();
     file.execute_batch(include_str!("../src/nearby/store/posts_1.sql")).unwrap();
     file.execute("ATTACH ? AS new", [new.path("data/posts.db").to_str()]).unwrap();
     // The rowids put what is stored next into a later run.
@@ -35,19 +36,41 @@ async fn posts_of_format_1_open_whole_and_an_authors_old_and_new_posts_are_found
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_wal_is_used_again_under_writes_that_never_pause() {
-    let (site, mut longest) = (Site::embedded(), 0);
-    let database =
-        Database::open(site.path("a.db"), &["CREATE TABLE t (n INTEGER PRIMARY KEY, b BLOB)"]).await.unwrap();
-    for n in 0..600 {
-        let write = move |db: &rusqlite::Connection| {
-            Ok(db.execute("REPLACE INTO t VALUES (?1 % 50, randomblob(1 << 20))", [n])?)
-        };
-        database.write(write).await.unwrap();
-        longest = longest.max(site.path("a.db-wal").metadata().unwrap().len() >> 20);
-    }
-    assert!((60..450).contains(&longest), "{longest} MB");
-    let check =
-        database.readers().read(|db| Ok(db.query_one("PRAGMA integrity_check", [], |row| row.get::<_, String>(0))?));
+async fn the_wal_is_used_again_under_two_writers_and_a_reader_that_never_pause() {
+    let site = Site::embedded();
+    let open =
+        async || Database::open(site.path("a.db"), &["CREATE TABLE t (n INTEGER PRIMARY KEY, b BLOB)"]).await.unwrap();
+    let (one, other, mut longest) = (open().await, open().await, 0);
+    let put = |n: i64, bytes: i64| {
+        move |db: &Connection| Ok(db.execute("REPLACE INTO t VALUES (?, randomblob(?))", [n, bytes])?)
+    };
+    let bulk = async {
+        for n in 0..800 {
+            one.write(put(n % 50, 1 << 20)).await.unwrap();
+            longest = longest.max(site.path("a.db-wal").metadata().unwrap().len() >> 20);
+        }
+    };
+    let steady = async || loop {
+        other.write(put(-1, 10)).await.unwrap();
+    };
+    let reading = async || loop {
+        other.readers().read(|db| Ok(db.query_one("SELECT count(*) FROM t", [], |_| Ok(()))?)).await.unwrap();
+    };
+    tokio::select! { () = bulk => {}, () = steady() => {}, () = reading() => {} }
+    assert!((60..600).contains(&longest), "{longest} MB");
+    let check = one.readers().read(|db| Ok(db.query_one("PRAGMA integrity_check", [], |row| row.get::<_, String>(0))?));
     assert_eq!(check.await.unwrap(), "ok");
+    println!("{longest} MB");
+}
+
+#[tokio::test]
+async fn a_store_that_is_open_is_not_dropped() {
+    let site = Site::embedded();
+    let server = site.serve().await;
+    site.run("db drop --yes").await.fails_with("feeds.db is in use");
+    server.post(json!({})).await;
+    drop(server);
+    assert_eq!(site.run("feed export").await.ok().lines().count(), 1);
+    site.run("db drop --yes").await.ok();
+    assert!(!site.path("data/feeds.db").exists());
 }

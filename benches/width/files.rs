@@ -18,7 +18,7 @@ use crate::{
 /// Opens a file's bytes as text.
 type Opener = fn(&[u8]) -> Box<dyn Read + '_>;
 
-pub fn formats(count: usize) -> Rows {
+pub async fn formats(count: usize) -> Rows {
     let (files, mut rows) = (Site::embedded(), Rows { heading: "ingest".into(), ..Rows::default() });
     tweets::write(&files.path("lines"), 0..count as u64);
     let text = std::fs::read_to_string(files.path("lines")).unwrap();
@@ -69,11 +69,13 @@ pub fn formats(count: usize) -> Rows {
         ("Jetstream frames", sky, plain),
         ("Mastodon statuses", statuses, plain),
     ];
+    // A stored post has some 600 bytes.
+    let Floor(_, insert) = Bare::on(&files).await.insert(&vec!["x".repeat(600); count]).await;
     for (label, bytes, open) in cases {
         let (site, started, mut text) = (Site::embedded(), Instant::now(), Vec::new());
         open(&bytes).read_to_end(&mut text).unwrap();
         serde_json::Deserializer::from_slice(&text).into_iter::<IgnoredAny>().for_each(|record| _ = record.unwrap());
-        let floor = Floor("unpack and scan", started.elapsed().as_secs_f64() * 1e3 / count as f64);
+        let floor = Floor("unpack, scan and insert", insert + started.elapsed().as_secs_f64() * 1e3 / count as f64);
         site.write("posts", bytes);
         site.write("platform.toml", "source.files = { type = 'files', store = 'all' }");
         rows.add(label, each(count, &mut site.command("ingest posts")), floor);

@@ -48,7 +48,7 @@ pub async fn run() {
         pairs.push((feeds::rows(store, size).await, feeds::rows(store, 10 * size).await));
         pairs.push((files::stored(store, 10_000).await, files::stored(store, 100_000).await));
     }
-    pairs.push((files::formats(5_000), files::formats(50_000)));
+    pairs.push((files::formats(5_000).await, files::formats(50_000).await));
     pairs.push((messages::rows(1).await, messages::rows(10).await));
     pairs.push((commands::rows(1_000).await, commands::rows(10_000).await));
 
@@ -58,7 +58,13 @@ pub async fn run() {
     println!("| | Small | Ten times that | Its floor | Distance |\n|---|---|---|---|---|");
     for (small, large) in rows {
         let (Row { label, ours, floor: Floor(name, floor) }, distance) = (&large, distance(&large));
-        println!("| {label} | {} | {} | {name}: {} | {distance:.1} |", time(small.ours), time(*ours), time(*floor));
+        let digits = if distance < 1.0 { 2 } else { 1 };
+        println!(
+            "| {label} | {} | {} | {name}: {} | {distance:.digits$} |",
+            time(small.ours),
+            time(*ours),
+            time(*floor)
+        );
     }
 }
 

@@ -121,8 +121,9 @@ impl Platform {
     fn block_on(&self, arguments: Arguments) -> Result<()> {
         let runtime = tokio::runtime::Runtime::new()?;
         let ended = runtime.block_on(run(arguments, self));
-        // Long enough to drop tasks, which kills commands and closes files, but a thread blocked on standard input is left behind.
-        runtime.shutdown_timeout(Duration::from_secs(1));
+        // Dropping the tasks kills their commands and closes the stores. After a failure, a thread may be blocked on
+        // standard input or on a store, and is left behind.
+        runtime.shutdown_timeout(Duration::from_secs(if ended.is_ok() { 60 } else { 1 }));
         trace::finish();
         ended
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::{
     cache::{Cache, Name},
@@ -67,7 +67,7 @@ impl Loader {
     /// Merges `lanes`, filling their gaps. Later calls on the same lanes must not go back to a newer `before`.
     pub async fn merge(&self, lanes: &mut [Lane], before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
         // Only the first round is shared, since the cache may not keep what others read.
-        let mut shares = before.is_none();
+        let mut shares = before.is_none() && self.cache.keeps();
         loop {
             match merge(lanes, before, wanted) {
                 Ok(routes) => return Ok(routes),
@@ -96,13 +96,19 @@ impl Loader {
     async fn fill(&self, lanes: &mut [Lane], gaps: &[Gap], before: Option<&Position>, wanted: usize) -> Result<()> {
         metrics::counter!("platform_feed_cache_misses_total", "of" => "list").increment(gaps.len() as u64);
         let share = (ENTRIES_PER_ROUND / gaps.len()).clamp(2, LONGEST_FIRST_RUN.max(wanted));
-        let limit = |gap: &Gap| if gap.drained { wanted.max(share) } else { share };
-        let scan = |gap: &Gap| Scan { list: lanes[gap.lane].list.clone(), before: before.cloned(), limit: limit(gap) };
+        // A lane that was drained may fill a page alone. In a longer merge, only those that keep being drained get more.
+        let limit = |gap: &Gap| match &lanes[gap.lane].run {
+            Some(run) if gap.drained => (4 * run.positions.len()).max(LONGEST_FIRST_RUN).min(wanted).max(share),
+            _ => share,
+        };
+        let limits = gaps.iter().map(limit).collect_vec();
+        let scan =
+            |(gap, &limit): (&Gap, _)| Scan { list: lanes[gap.lane].list.clone(), before: before.cloned(), limit };
         let ticket = self.cache.ticket();
-        let found = self.store.scan(gaps.iter().map(scan).collect()).await?;
-        for (gap, entries) in gaps.iter().zip(found) {
+        let found = self.store.scan(gaps.iter().zip(&limits).map(scan).collect()).await?;
+        for (gap, entries, limit) in izip!(gaps, found, limits) {
             let lane = &mut lanes[gap.lane];
-            let run = Run::new(&lane.list, entries, limit(gap));
+            let run = Run::new(&lane.list, entries, limit);
             (lane.head, lane.run) = (run.head(), Some(run));
         }
         if before.is_none() {

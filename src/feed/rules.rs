@@ -11,7 +11,10 @@ use super::{
     list::{Family, List},
     record::{Change, Job, Notice, Origin, Record, Stored, Subject},
 };
-use crate::model::{Delete, Event, Invalid, Key, Mark, Operation, Subscription, Time, limits::SUBSCRIPTIONS};
+use crate::model::{Delete, Event, Invalid, Key, Mark, Operation, Position, Subscription, Time, limits::SUBSCRIPTIONS};
+
+/// How far ahead the clock of whoever dates an event may be.
+const SKEW_MICROS: i64 = 60_000_000;
 
 /// One thing to do to one subject.
 #[derive(Debug)]
@@ -251,8 +254,12 @@ impl<'a> Ledger<'a> {
             Record::Mark(wanted) => {
                 let old =
                     before.and_then(|stored| if let Record::Mark(old) = &*stored.record { Some(old) } else { None });
-                let read = old.and_then(|old| old.read.clone()).max(wanted.read.clone());
-                let seen = old.and_then(|old| old.seen.clone()).max(wanted.seen.clone()).max(read.clone());
+                let read = old.and_then(|old| old.read.clone()).max(wanted.read.clone()).map(no_later_than_now);
+                let seen = old
+                    .and_then(|old| old.seen.clone())
+                    .max(wanted.seen.clone())
+                    .map(no_later_than_now)
+                    .max(read.clone());
                 Arc::new(Record::Mark(Mark { timeline: wanted.timeline.clone(), seen, read }))
             }
             _ => record.clone(),
@@ -284,6 +291,12 @@ impl<'a> Ledger<'a> {
             }
         }
     }
+}
+
+/// A mark on an event that is dated far ahead would cover everything that arrives until then.
+fn no_later_than_now(mark: Position) -> Position {
+    let now = Time::now();
+    if mark.time.micros() > now.micros() + SKEW_MICROS { Position { time: now, ..mark } } else { mark }
 }
 
 /// What is left of an event without `target`. It keeps `written`, so that a cascade from another parent still applies.

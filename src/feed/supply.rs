@@ -14,6 +14,10 @@ use super::{
 };
 use crate::model::{Key, Position};
 
+/// The cache lends no more at once, so that its lock is soon free again.
+const LENT_CARDS: usize = 1_000;
+const LENT_BYTES: usize = 256 * 1024;
+
 /// What one walk asks for.
 pub struct Course<'a> {
     pub source: Source<'a>,
@@ -74,7 +78,9 @@ impl<'a> Supply for &'a View<'_> {
     }
 
     async fn cards(&self, names: &[Name]) -> Result<Vec<&'a Card>> {
-        let cards = Vec::from_iter(View::cards(self, names).into_iter().map_while(|card| Some(&**card?)));
-        if cards.len() == names.len() { Ok(cards) } else { pending().await }
+        let found = View::cards(self, &names[..names.len().min(LENT_CARDS)]);
+        let cards = Vec::from_iter(found.into_iter().map_while(|card| Some(&**card?)));
+        let is_small = cards.iter().map(|card| card.length()).sum::<usize>() <= LENT_BYTES;
+        if cards.len() == names.len() && is_small { Ok(cards) } else { pending().await }
     }
 }

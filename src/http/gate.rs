@@ -25,6 +25,22 @@ const SCOPED: [&str; 5] =
 /// The routes that `public_nearby` opens.
 const NEARBY: [&str; 2] = ["/v1/nearby", "/v1/nearby/overview"];
 
+/// A site whose pages may call, as a browser names it, or `*`.
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Origin(String);
+
+impl TryFrom<String> for Origin {
+    type Error = String;
+
+    fn try_from(site: String) -> Result<Self, String> {
+        if !(site.contains("://") || ["*", "null"].contains(&&*site)) {
+            return Err(format!("{site:?} needs its scheme, as in \"https://app.example.com\""));
+        }
+        Ok(Self(site.trim_end_matches('/').into()))
+    }
+}
+
 pub async fn gate(State(app): State<Shared>, route: MatchedPath, mut request: Request, next: Next) -> Response {
     let (started, route) = (Instant::now(), route.as_str());
     let reads = matches!(*request.method(), Method::GET | Method::HEAD);
@@ -53,7 +69,7 @@ impl App {
     /// Whether a page from `origin` may call `route`.
     fn welcomes(&self, origin: &HeaderValue, route: &str) -> bool {
         (SCOPED.contains(&route) || NEARBY.contains(&route))
-            && self.settings.origins.iter().any(|allowed| allowed == "*" || origin == allowed.trim_end_matches('/'))
+            && self.settings.origins.iter().any(|Origin(allowed)| allowed == "*" || origin == allowed)
     }
 }
 

@@ -46,7 +46,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     queue_mb: u16,
     live_streams: u32,
-    origins: Vec<String>,
+    origins: Vec<gate::Origin>,
     public_nearby: bool,
     #[serde(deserialize_with = "crate::runtime::setting::optional")]
     tiles: Option<String>,

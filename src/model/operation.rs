@@ -31,6 +31,10 @@ impl Operation {
     /// Parses one line of a batch or a file.
     pub fn parse(line: &[u8]) -> Result<Self, Invalid> {
         super::parse(line).map_err(|Invalid(cause)| match serde_json::from_slice::<serde::de::IgnoredAny>(line) {
+            _ if line.starts_with(&[0x1F, 0x8B]) => Invalid("it is compressed; pipe it through `gzip -dc`".into()),
+            _ if line.starts_with(b"[") => {
+                Invalid("it is a list; write one operation per line, as `jq -c '.[]'` does".into())
+            }
             Err(_) => Invalid(format!("not a whole JSON value ({cause}); write one operation per line")),
             Ok(_) if cause.starts_with("expected value") => {
                 Invalid(r#"an operation is an object with a single field, such as {"event": {…}}"#.into())

@@ -52,7 +52,9 @@ impl FromStr for Position {
                 key: str::from_utf8(key).ok()?.parse().ok()?,
             })
         };
-        decode().ok_or_else(|| Invalid("the cursor is not the `next` or `newest` of an earlier page".into()))
+        decode().ok_or_else(|| {
+            Invalid("a cursor or position is the `next` or `newest` of an earlier page, and this is not".into())
+        })
     }
 }
 

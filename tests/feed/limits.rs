@@ -35,6 +35,7 @@ async fn each_limit_is_reached_and_then_refused_by_name() {
 #[tokio::test]
 async fn a_batch_with_a_bad_line_writes_nothing() {
     let site = Site::embedded();
+    site.pipe("feed import -", "[\n{}]").await.fails_with("-:1: it is a list");
     let api = site.serve().await;
     let good = |count: usize| lines((0..count).map(|_| json!({"event": {}})));
     api.send("POST", "/v1/batch", good(2) + "\n{\"evnt\": {}}").await.refuses(
@@ -124,7 +125,8 @@ async fn a_line_with_no_end_is_refused_while_it_still_arrives_and_takes_no_memor
         let mut input = child.stdin.take().unwrap();
         input.write_all(br#"{"text": ""#).await.unwrap();
         tokio::io::copy(&mut tokio::io::repeat(b'x').take(300 << 20), &mut input).await.unwrap();
-        assert!(site.lines("errors", 1).await[0].contains("over the limit of 16 MB"));
+        let errors = || std::fs::read_to_string(site.path("errors")).unwrap();
+        eventually("the line was refused", async || errors().contains("over the limit of 16 MB")).await;
         assert!(crate::support::process::megabytes(child.id().unwrap(), "RssAnon").unwrap() < 120);
     }
 }

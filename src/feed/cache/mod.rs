@@ -148,6 +148,11 @@ impl Cache {
         Some(self.0.read()).filter(|state| Instant::now() < state.fresh_until).map(View)
     }
 
+    /// Whether what is loaded now would be kept and served.
+    pub fn keeps(&self) -> bool {
+        self.view().is_some_and(|View(state)| Instant::now() >= state.keep_from && state.budget > 0)
+    }
+
     pub fn ticket(&self) -> Ticket {
         let state = self.0.read();
         Ticket(if Instant::now() < state.keep_from { 0 } else { state.clock + 1 })

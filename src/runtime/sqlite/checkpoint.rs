@@ -1,74 +1,102 @@
 //! Copies the WAL into the database beside the writer, which would otherwise stand still for as long as that takes.
 //!
-//! The WAL starts afresh only once all of it is copied, so the writer is held off for the last few pages.
+//! The WAL starts afresh only once all of it is copied, so all writers are held off for the last few pages.
 
-use std::{fs::File, mem::ManuallyDrop, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    mem::ManuallyDrop,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use rusqlite::Connection;
-use tokio::runtime::Handle;
 
-use super::{Queue, connect};
+use super::{Queue, Writer, connect};
 
 /// Copying starts at this many pages. A large WAL folds many writes of one page into one write of the database.
 const FIRST: i64 = 16_000;
-/// The writer may be held off for this many.
+/// They may be held off for this many.
 const FEW: i64 = 400;
-/// At this length it is held off however many are left.
+/// At this length they are held off however many are left.
 const LONGEST: i64 = 48_000;
 /// A WAL file that has grown past this is cut back when it starts afresh.
 pub const KEPT_BYTES: i64 = (LONGEST + FIRST) * 4096;
 
-#[derive(Clone)]
+/// The pause after a checkpoint that could not go on.
+const REST: Duration = Duration::from_millis(200);
+
 pub struct Checkpointer {
-    path: Arc<Path>,
+    path: PathBuf,
     writer: Queue,
-    runtime: Handle,
-    /// The database, locked while a checkpoint runs. It is never closed, since that would drop the locks that SQLite
-    /// holds on it in this process.
-    file: Arc<Mutex<Option<ManuallyDrop<File>>>>,
+    running: Mutex<Option<JoinHandle<()>>>,
+    /// The database. It is never closed, since that would drop the locks that SQLite holds on it in this process.
+    file: Mutex<Option<ManuallyDrop<File>>>,
 }
 
 impl Checkpointer {
-    pub fn new(path: &Path, writer: &Queue) -> Self {
-        Self { path: path.into(), writer: writer.clone(), runtime: Handle::current(), file: Arc::default() }
+    pub fn new(path: &Path, writer: &Queue) -> Arc<Self> {
+        Arc::new(Self { path: path.into(), writer: writer.clone(), running: Mutex::default(), file: Mutex::default() })
     }
 
     /// Starts a checkpoint if one is due. The writer calls it after each commit.
-    pub fn consider(self, connection: &Connection) {
-        if !self.file.is_locked() && checkpoint(connection, "NOOP").is_ok_and(|wal| wal.length >= FIRST) {
-            let _the_next_commit_tries_again = std::thread::Builder::new().spawn(move || self.copy());
+    pub fn consider(self: &Arc<Self>, connection: &Connection) {
+        let mut running = self.running.lock();
+        if running.as_ref().is_none_or(JoinHandle::is_finished)
+            && let Ok(Wal { length: FIRST.., copied }) = checkpoint(connection, "NOOP")
+        {
+            let this = self.clone();
+            *running = thread::Builder::new().spawn(move || this.run(copied)).ok();
         }
     }
 
-    fn copy(&self) -> Result<()> {
-        let Some(mut file) = self.file.try_lock() else { return Ok(()) };
+    /// Waits for the checkpoint in hand. One that is cut short keeps nothing of its last pass.
+    pub fn wait(&self) {
+        let running = self.running.lock().take();
+        running.map(JoinHandle::join);
+    }
+
+    fn run(&self, copied: i64) {
+        let done = self.copy(copied).inspect_err(|error| {
+            tracing::warn!(file = %self.path.display(), %error, "the WAL cannot be copied into the store, and will grow");
+        });
+        if !matches!(done, Ok(true)) {
+            thread::sleep(REST);
+        }
+    }
+
+    /// Says whether it came to the end.
+    fn copy(&self, mut copied: i64) -> Result<bool> {
+        let (connection, mut file) = (connect(&self.path)?, self.file.lock());
         let file = match &mut *file {
             Some(file) => file,
             none => none.insert(ManuallyDrop::new(File::open(&self.path)?)),
         };
-        let (connection, mut copied) = (connect(&self.path)?, 0);
         loop {
             let before = std::mem::replace(&mut copied, checkpoint(&connection, "PASSIVE")?.copied);
             // An old snapshot, or another process's checkpoint, is in the way.
             if copied <= before {
-                return Ok(());
+                return Ok(false);
             }
             // SQLite syncs only at the very end, which would leave all of that wait to the writer.
             file.sync_data()?;
-            if self.runtime.block_on(self.writer.run(|writer| finish(&writer.connection)))? {
-                return Ok(());
+            if self.writer.submit(finish).blocking_recv()?? {
+                return Ok(true);
             }
         }
     }
 }
 
-/// Copies the rest, unless another pass beside the writer is better, and says whether it did.
-fn finish(connection: &Connection) -> Result<bool> {
-    let wal = checkpoint(connection, "NOOP")?;
-    let is_time = wal.length - wal.copied <= FEW || !(FIRST..LONGEST).contains(&wal.length);
-    is_time.then(|| checkpoint(connection, "PASSIVE")).transpose().map(|done| done.is_some())
+/// Copies the rest, unless another pass beside the writers is better, and says whether it did.
+fn finish(writer: &mut Writer) -> Result<bool> {
+    writer.alone(|connection| {
+        let wal = checkpoint(connection, "NOOP")?;
+        let is_time = wal.length - wal.copied <= FEW || !(FIRST..LONGEST).contains(&wal.length);
+        is_time.then(|| checkpoint(connection, "RESTART")).transpose().map(|done| done.is_some())
+    })
 }
 
 /// In pages.

@@ -8,14 +8,15 @@ use std::{
     fs::OpenOptions,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use checkpoint::Checkpointer;
 use futures::{StreamExt, stream::BoxStream};
 pub use readers::Readers;
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode};
 use tokio::{sync::mpsc, task::spawn_blocking};
 use writer::{Closing, Queue, Writer};
 
@@ -29,7 +30,7 @@ pub struct Database {
     path: PathBuf,
     readers: Readers,
     writer: Queue,
-    checkpointer: Checkpointer,
+    checkpointer: Arc<Checkpointer>,
     /// Last, since the writer must be the last to close.
     _closing: Closing,
 }
@@ -57,7 +58,7 @@ impl Database {
             checkpointer.consider(&writer.connection);
             Ok(value)
         };
-        self.writer.run(write).await
+        self.writer.submit(write).await.context("the write panicked")?
     }
 
     /// The shared pool of readers.
@@ -104,8 +105,15 @@ impl Database {
         Ok(())
     }
 
-    /// Deletes a database that no process has open.
+    /// Deletes a database, unless a process has it open: that one would go on writing to a file that is gone.
     pub fn remove(path: &Path) -> Result<()> {
+        if path.exists() {
+            let connection = Connection::open(path)?;
+            connection.busy_timeout(Duration::from_secs(1))?;
+            let locked = connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE");
+            let in_use = locked.is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy));
+            ensure!(!in_use, "{} is in use; stop the roles first", path.display());
+        }
         for suffix in ["", "-wal", "-shm", "-turn"] {
             let file = beside(path, suffix);
             if file.exists() {
@@ -116,14 +124,24 @@ impl Database {
     }
 }
 
+impl Drop for Database {
+    fn drop(&mut self) {
+        self.checkpointer.wait();
+    }
+}
+
 fn connect(path: &Path) -> Result<Connection> {
     let mut connection = Connection::open(path)?;
     connection.set_prepared_statement_cache_capacity(64);
-    connection.busy_handler(Some(|waited| {
+    be_patient(&mut connection)?;
+    Ok(connection)
+}
+
+fn be_patient(connection: &mut Connection) -> Result<()> {
+    Ok(connection.busy_handler(Some(|waited| {
         std::thread::sleep(Duration::from_millis(1));
         waited < PATIENCE_MS
-    }))?;
-    Ok(connection)
+    }))?)
 }
 
 fn beside(path: &Path, suffix: &str) -> PathBuf {

@@ -9,14 +9,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::oneshot;
 
-use super::{beside, checkpoint, connect};
+use super::{be_patient, beside, checkpoint, connect};
 
 const CACHE_KB: i64 = 24 * 1024;
+const READERS: Duration = Duration::from_millis(50);
 /// Closing folds the WAL into the file, which is tidy and not needed, so it is waited for no longer than this.
 const CLOSING: Duration = Duration::from_secs(1);
 
@@ -58,6 +59,16 @@ impl Writer {
         Ok(transaction?)
     }
 
+    /// Runs `work` while no process writes. It waits only briefly for readers.
+    pub fn alone<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.turn.lock()?;
+        let drained =
+            self.connection.execute_batch("BEGIN IMMEDIATE; ROLLBACK").and(self.connection.busy_timeout(READERS));
+        let done = drained.map_err(Into::into).and_then(|()| work(&self.connection));
+        self.turn.unlock()?;
+        be_patient(&mut self.connection).and(done)
+    }
+
     /// Starts the thread, which ends when every copy of the queue is dropped.
     pub fn start(mut self) -> Result<(Queue, Closing)> {
         let ((queue, jobs), (closed, closing)) = (mpsc::channel::<Job>(), mpsc::channel());
@@ -73,6 +84,12 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let (found, known) = (format(&transaction)?, migrations.len());
     ensure!(found <= known, "its format is {found}, and this release reads formats up to {known}; upgrade platform");
+    let file = transaction.path().unwrap_or_default();
+    tracing::info!(
+        file,
+        "{}",
+        if found == 0 { "creating a new store" } else { "migrating the store, which may take a while" }
+    );
     migrations[found..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
     transaction.pragma_update(None, "user_version", known as i64)?;
     Ok(transaction.commit()?)
@@ -89,14 +106,14 @@ type Job = Box<dyn FnOnce(&mut Writer) + Send>;
 pub struct Queue(mpsc::Sender<Job>);
 
 impl Queue {
-    /// Runs `job` after those before it.
-    pub async fn run<T: Send + 'static>(
+    /// Runs `job` after those before it. The answer is dropped if it panics.
+    pub fn submit<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (reply, result) = oneshot::channel();
-        let _the_reply_tells = self.0.send(Box::new(|writer| drop(reply.send(job(writer)))));
-        result.await.context("the write panicked")?
+        job: impl FnOnce(&mut Writer) -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (reply, answer) = oneshot::channel();
+        let _the_answer_tells = self.0.send(Box::new(|writer| drop(reply.send(job(writer)))));
+        answer
     }
 }
 

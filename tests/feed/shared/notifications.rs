@@ -132,3 +132,14 @@ async fn erasing_takes_subscriptions_marks_and_the_events_that_were_only_there()
     assert_eq!(api.get("/v1/timelines/ada/subscriptions").await.ok()["subscriptions"].as_array().unwrap().len(), 1);
     assert_eq!(api.timeline("ada").await, ["shared"]);
 }
+
+#[tokio::test]
+async fn marking_an_event_that_is_dated_ahead_hides_no_later_one() {
+    let site = Site::on(STORE).await;
+    let api = site.serve().await;
+    api.post(json!({"key": "ahead", "timelines": ["t"], "time": "2999-01-01T00:00:00Z"})).await;
+    let newest = api.get("/v1/timelines/t").await.ok()["newest"].take();
+    api.send("POST", "/v1/timelines/t/marks", json!({"read": newest})).await.ok();
+    api.post(json!({"timelines": ["t"]})).await;
+    assert_eq!(api.get("/v1/timelines/t/marks").await.ok()["unread"], 2);
+}

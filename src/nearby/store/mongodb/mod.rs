@@ -79,7 +79,7 @@ impl MongoDb {
         found.try_flatten_stream().map(move |document| read(&document?)).boxed()
     }
 
-    /// All that match, in the order of storing.
+    /// All that match, in the order of storing. It has no deadline, since finding the first may take a whole scan.
     fn scan<T: Send + 'static>(
         &self,
         collection: &'static str,
@@ -89,12 +89,12 @@ impl MongoDb {
         let start = move || self.find(collection, filter.clone(), FindOptions::default(), read);
         stream::try_unfold((start(), start), move |(mut found, start)| async move {
             loop {
-                match self.call(found.try_next()).await {
+                match found.try_next().await {
                     // The cap has dropped everything up to here, so nothing comes twice.
                     Err(error) if error.downcast_ref().is_some_and(|error| is(error, CAPPED_POSITION_LOST)) => {
                         found = start()
                     }
-                    next => return Ok(next?.map(|item| (item, (found, start)))),
+                    next => return Ok(next.with_context(|| self.name.clone())?.map(|item| (item, (found, start)))),
                 }
             }
         })
