@@ -18,7 +18,7 @@ pub use relay::Relay;
 use session::Session;
 pub use settings::Settings;
 use subscriber::{Link, Subscriber};
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -66,10 +66,14 @@ async fn consume(subscribers: Vec<Arc<Subscriber>>, broker: Broker, check: Check
         match opened {
             Ok(Some((connection, channel, deliveries))) => {
                 check.pass();
-                backoff.reset();
+                let began = Instant::now();
                 tracing::info!(queue = %subscribers[0].queues.main, prefetch, "consuming");
                 let session = Session::new(&subscribers, Link { connection, stop: stop.child_token() });
                 session.run(&channel, deliveries, prefetch, &check).await.unwrap_or_else(|error| check.fail(error));
+                // One that ends at once, as on a message that cannot be read, would end at once again.
+                if began.elapsed() > Duration::from_secs(1) {
+                    backoff.reset();
+                }
             }
             Ok(None) => {
                 check.pass();
