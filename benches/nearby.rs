@@ -1,6 +1,7 @@
 //! Ingest beside `mongoimport`, and the search beside MongoDB's own `$geoWithin`.
 
 use std::{
+    fs::File,
     io::{BufWriter, Write},
     time::Instant,
 };
@@ -42,8 +43,12 @@ pub async fn run() {
             searches.push(search(site, &format!("{}, {held} posts", STORES[index])).await);
         }
     }
-    let afresh =
-        || run_to_end(Site::embedded().command("ingest").args(parts.iter().map(|(file, _)| files.path(file)))).0;
+    let afresh = || {
+        // From the system's cache, as the first run and mongoimport read their files.
+        let paths = parts.each_ref().map(|(file, _)| files.path(file));
+        paths.iter().for_each(|path| _ = std::io::copy(&mut File::open(path).unwrap(), &mut std::io::sink()).unwrap());
+        run_to_end(Site::embedded().command("ingest").args(paths)).0
+    };
     let runs: [Vec<f64>; 2] = [[seconds[0]].into_iter().chain((1..RUNS).map(|_| afresh())).collect(), vec![seconds[1]]];
     drop(files);
     let rate = |index: usize| Vec::from_iter(runs[index].iter().map(|seconds| POSTS as f64 / seconds));
@@ -128,7 +133,7 @@ async fn mongoimport(database: &Database) -> (f64, f64) {
     let site = Site::with_posts_on(Store::Servers);
     site.run("db init").await.ok();
     let [mut small, mut same] =
-        ["small.json", "posts.json"].map(|name| BufWriter::new(std::fs::File::create(site.path(name)).unwrap()));
+        ["small.json", "posts.json"].map(|name| BufWriter::new(File::create(site.path(name)).unwrap()));
     let mut stored = database.collection::<RawDocumentBuf>("posts").find(doc! {}).await.unwrap();
     while let Some(document) = stored.try_next().await.unwrap() {
         let document: Document = document.try_into().unwrap();

@@ -47,7 +47,7 @@ pub async fn milliseconds(work: impl Future) -> f64 {
 /// Runs a command that must succeed. Gives its seconds, and its peak memory in MB.
 pub fn run_to_end(command: &mut std::process::Command) -> (f64, f64) {
     let (started, mut peak) = (std::time::Instant::now(), 0);
-    let mut child = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    let mut child = command.env("PLATFORM_LOG_LEVEL", "warn").stdout(std::process::Stdio::null()).spawn().unwrap();
     while child.try_wait().unwrap().is_none() {
         peak = peak.max(crate::support::process::megabytes(child.id(), "VmHWM").unwrap_or(0));
         std::thread::sleep(std::time::Duration::from_millis(1).max(started.elapsed() / 200));

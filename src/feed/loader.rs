@@ -96,8 +96,9 @@ impl Loader {
     async fn fill(&self, lanes: &mut [Lane], gaps: &[Gap], before: Option<&Position>, wanted: usize) -> Result<()> {
         metrics::counter!("platform_feed_cache_misses_total", "of" => "list").increment(gaps.len() as u64);
         let share = (ENTRIES_PER_ROUND / gaps.len()).clamp(2, LONGEST_FIRST_RUN.max(wanted));
-        // A lane that was drained may fill a page alone. In a longer merge, only those that keep being drained get more.
+        // A lane that was drained may fill the page alone. Past a cursor nothing is kept, so there it gets more by steps.
         let limit = |gap: &Gap| match &lanes[gap.lane].run {
+            Some(_) if gap.drained && before.is_none() => wanted.max(share),
             Some(run) if gap.drained => (4 * run.positions.len()).max(LONGEST_FIRST_RUN).min(wanted).max(share),
             _ => share,
         };

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Batch, Hints, Ingest, Report, Splitter, format::Fault, sink::Sink, unpack};
 
 /// Chunks that may wait for the store, and that share a commit.
-const CHUNKS: usize = 96;
+const CHUNKS: usize = 64;
 const READ_BYTES: usize = 1 << 20;
 /// After a stop, how long a pipe that has gone quiet is waited for.
 const LAST_CALL: Duration = Duration::from_millis(250);
