@@ -130,3 +130,15 @@ async fn a_line_with_no_end_is_refused_while_it_still_arrives_and_takes_no_memor
         assert!(crate::support::process::megabytes(child.id().unwrap(), "RssAnon").unwrap() < 120);
     }
 }
+
+#[tokio::test]
+async fn millions_of_names_are_refused_at_the_first_one_past_the_limit() {
+    let site = Site::embedded();
+    let server = site.serve().await;
+    let (many, some) = (vec!["a"; 3_000_000], vec!["a"; 3_000]);
+    let roles = serde_json::Map::from_iter((0..1000).map(|role| (role.to_string(), json!(some))));
+    for event in [json!({"timelines": many}), json!({"objects": {"a": many}}), json!({"mentions": roles})] {
+        server.send("POST", "/v1/events", event).await.refuses(400, "invalid_request", "limit of 5000");
+    }
+    assert!(server.process.megabytes("VmHWM") < 150, "{} MB", server.process.megabytes("VmHWM"));
+}
