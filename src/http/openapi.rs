@@ -9,7 +9,8 @@ use serde::Serialize;
 use utoipa::{
     OpenApi, ToSchema,
     openapi::{
-        self, Content, Ref, ResponseBuilder,
+        self, Content, Ref, RefOr, ResponseBuilder, Schema,
+        schema::AdditionalProperties,
         security::{HttpAuthScheme, HttpBuilder, SecurityScheme},
     },
 };
@@ -35,10 +36,24 @@ pub fn describe(routes: openapi::OpenApi) -> openapi::OpenApi {
     }
     // A batch may be empty. An `Option` on its route would say that a line may be null.
     let batch = api.paths.paths.get_mut("/v1/batch").and_then(|path| path.post.as_mut()?.request_body.as_mut());
-    if let Some(openapi::RefOr::T(body)) = batch {
+    if let Some(RefOr::T(body)) = batch {
         body.required = Some(openapi::Required::False);
     }
+    close_operations(&mut api);
     api
+}
+
+/// Says that an operation has no field beside its one. The derive cannot say that of an enum.
+fn close_operations(api: &mut openapi::OpenApi) {
+    if let Some(RefOr::T(Schema::OneOf(operations))) =
+        api.components.get_or_insert_default().schemas.get_mut("Operation")
+    {
+        for operation in &mut operations.items {
+            if let RefOr::T(Schema::Object(operation)) = operation {
+                operation.additional_properties = Some(Box::new(AdditionalProperties::FreeForm(false)));
+            }
+        }
+    }
 }
 
 /// A page of events, newest first.

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Event, Invalid, Key, Object, Position, Time};
+// utoipa takes a type that is named `Object` for any JSON object.
+use super::{Event, Invalid, Key, Object as FeedObject, Position, Time};
 
 /// One change, written as a JSON object with a single field: `{"event": {…}}`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -12,7 +13,7 @@ pub enum Operation {
     /// Creates or replaces an event.
     Event(Box<Event>),
     /// Creates or replaces an object.
-    Object(Object),
+    Object(FeedObject),
     /// Makes a timeline show a source's events.
     Subscribe(Subscription),
     /// Ends a subscription.

@@ -11,7 +11,7 @@ use crate::{
         problem::{Code, Problem},
         reply::{self, Reply},
     },
-    model::{Data, Key, Object, Operation},
+    model::{Data, Key, Object as FeedObject, Operation},
 };
 
 /// An object without its key.
@@ -27,21 +27,21 @@ struct ObjectBody {
 
 /// Create or replace an object. Every event that refers to it shows the new data.
 #[utoipa::path(put, path = "/v1/objects/{key}", tag = "objects", params(("key" = Key, Path)), request_body = ObjectBody, responses(
-    (status = CREATED, description = "The new object", body = Object),
-    (status = OK, description = "The object that replaced one", body = Object),
+    (status = CREATED, description = "The new object", body = FeedObject),
+    (status = OK, description = "The object that replaced one", body = FeedObject),
 ))]
 pub async fn put_object(State(app): State<Shared>, Path(key): Path<Key>, _: Query<Nothing>, body: Body) -> Reply {
     let ObjectBody { key: given, kind, data } = body.object()?;
     if given.is_some_and(|given| given != key) {
         return Err(Code::InvalidRequest.because("the key in the body is not the key in the path"));
     }
-    reply::stored(&app.feed, Operation::Object(Object { key, kind, data })).await
+    reply::stored(&app.feed, Operation::Object(FeedObject { key, kind, data })).await
 }
 
 /// Read an object.
 #[utoipa::path(get, path = "/v1/objects/{key}", tag = "objects", params(("key" = Key, Path)),
-    responses((status = OK, description = "The object", body = Object)))]
-pub async fn get_object(State(app): State<Shared>, Path(key): Path<Key>) -> Result<Json<Object>, Problem> {
+    responses((status = OK, description = "The object", body = FeedObject)))]
+pub async fn get_object(State(app): State<Shared>, Path(key): Path<Key>) -> Result<Json<FeedObject>, Problem> {
     app.feed.object(&key).await?.map(Json).ok_or_else(|| Code::NotFound.because(format!("there is no object {key}")))
 }
 
