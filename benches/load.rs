@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
-use axum::{Router, body::Bytes, routing::get};
+use axum::{body::Bytes, response::Response};
 use event_platform::runtime::listener;
 use futures::StreamExt;
+use hyper::service::service_fn;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
@@ -51,14 +52,11 @@ pub async fn warm(api: &Api, users: usize) {
     futures::stream::iter(0..users).for_each_concurrent(8, read).await;
 }
 
-/// The product's own listener answering every page with `body`: the most that this machine could do.
+/// The product's own listener answering with `body`, and with no routing: the most that this machine could do.
 pub async fn fixed(like: &Api, body: String) -> (Api, DropGuard) {
     let (socket, stop) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), CancellationToken::new());
     let (api, body) = (Api::new(&format!("http://{}", socket.local_addr().unwrap()), &like.token), Bytes::from(body));
-    tokio::spawn(listener::serve(
-        socket,
-        Router::new().route("/v1/timelines/{name}", get(async move || body.clone())),
-        stop.clone(),
-    ));
+    let answers = service_fn(move |_| std::future::ready(Ok(Response::new(body.clone().into()))));
+    tokio::spawn(listener::serve(socket, answers, stop.clone()));
     (api, stop.drop_guard())
 }

@@ -69,7 +69,7 @@ impl Card {
         &self.json[self.kind.start.into()..self.kind.end.into()]
     }
 
-    /// An object's data.
+    /// Its own JSON, which for an object is its data.
     pub fn json(&self) -> &str {
         &self.json
     }
@@ -86,9 +86,9 @@ impl Card {
         self.time == Some(route.position.time) && self.lists.binary_search(&route.list).is_ok()
     }
 
-    /// The objects that [`Card::write`] takes, in its order.
-    pub fn objects(&self) -> impl Iterator<Item = &Name> {
-        self.holes.iter().map(|(_, name)| name)
+    /// The objects that [`Card::write`] takes, in its order, each after where it goes.
+    pub fn objects(&self) -> &[(usize, Name)] {
+        &self.holes
     }
 
     /// Appends the event, leaving its braces open.
@@ -107,11 +107,6 @@ impl Card {
         (self.private ^ self.json.len() ^ self.holes.len() ^ self.lists.len() ^ self.preview.len()) as u8
     }
 
-    /// The same of its JSON.
-    pub fn lines(&self) -> impl Iterator<Item = u8> {
-        self.json.as_bytes().iter().step_by(64).take(8).copied()
-    }
-
     /// The length of its own JSON.
     pub fn length(&self) -> usize {
         self.json.len()
@@ -119,7 +114,7 @@ impl Card {
 
     /// The bytes of memory that it holds.
     pub fn weight(&self) -> usize {
-        let holes: usize = self.objects().map(|name| size_of::<(usize, Name)>() + name.key().len()).sum();
+        let holes: usize = self.holes.iter().map(|(_, name)| size_of::<(usize, Name)>() + name.key().len()).sum();
         let preview: usize = self.preview.iter().map(|route| size_of::<Route>() + route.position.key.len()).sum();
         size_of::<Self>() + self.json.len() + holes + size_of_val(&*self.lists) + preview
     }

@@ -227,7 +227,7 @@ impl Feed {
             }
             let mut events = String::from("[");
             let shown = members.iter().take(EVENTS).map(|(_, card, _)| card.clone()).collect_vec();
-            page::write(loader, &mut events, 0, &shown, paging.audience).await?;
+            page::write(loader, &mut events, &shown, paging.audience).await?;
             let actors =
                 members.iter().flat_map(|(.., outline)| outline.actors(grouping.actor.as_ref())).unique().collect_vec();
             let names = actors.iter().take(ACTORS).map(|&key| Name::Object(key.clone())).collect_vec();

@@ -153,3 +153,9 @@ impl Closed {
 pub fn warm(reads: impl Iterator<Item = u8>) {
     std::hint::black_box(reads.fold(0, u8::wrapping_add));
 }
+
+/// A byte from each of the first few cache lines of `text`, for [`warm`].
+pub fn lines(text: &str) -> impl Iterator<Item = u8> {
+    let bytes = &text.as_bytes()[..text.len().min(512)];
+    bytes.chunks(64).map(|line| line[0]).chain(bytes.last().copied())
+}

@@ -16,6 +16,7 @@ mod marks;
 mod merge;
 mod outbox;
 mod page;
+mod print;
 mod reach;
 mod read;
 mod record;

@@ -1,22 +1,23 @@
 //! Builds pages of events: walk the list, then fill in objects and sub-events.
 
+use std::{ops::Range, sync::Arc};
+
 use anyhow::Result;
 use futures::FutureExt;
-use itertools::Itertools;
 
 use super::{
-    cache::Name,
-    card::{Audience, comma},
+    cache::{Cache, Ends, Front, Name},
+    card::{Audience, Card, comma},
     list::Position,
     loader::Loader,
-    merge::Route,
+    merge::{lines, warm},
+    print::{gather, print},
     supply::Supply,
     walk::{Filter, STRIDE, Source, Walk},
 };
-use crate::model::{
-    Invalid, Key,
-    limits::{PAGE, PAGE_BYTES},
-};
+use crate::model::{Invalid, Key, limits::PAGE};
+
+const OPENING: &str = r#"{"events":["#;
 
 /// Which page of a list to read. The default is the newest 20.
 #[derive(Debug, Clone)]
@@ -70,42 +71,84 @@ pub struct Page {
 }
 
 pub async fn page(loader: &Loader, source: Source<'_>, paging: Paging) -> Result<Page> {
-    // A long page would hold the cache's lock for too long.
-    let warm = || build(&&loader.cache.view().filter(|_| paging.limit <= STRIDE)?, source, &paging).now_or_never();
-    match warm() {
-        Some(page) => page,
+    match cached(&loader.cache, source, &paging) {
+        Some(page) => Ok(page),
         // Boxed, so that the future of a warm page stays small.
-        None => Box::pin(build(loader, source, &paging)).await,
+        None => Box::pin(build(loader, source, &paging, |_| {})).await,
     }
 }
 
-async fn build(supply: &impl Supply, source: Source<'_>, paging: &Paging) -> Result<Page> {
+/// The page, if the cache alone can make it.
+fn cached(cache: &Cache, source: Source<'_>, paging: &Paging) -> Option<Page> {
+    let Source::Timeline(name) = source else { return None };
+    // A long page would hold the cache's lock for too long.
+    let view = cache.view().filter(|_| paging.limit <= STRIDE)?;
+    if paging.cursor.is_some() || paging.filter != Filter::default() {
+        return build(&&view, source, paging, |_| {}).now_or_never()?.ok();
+    }
+    let shape = (paging.limit, paging.audience);
+    view.front(name, shape, reprint).or_else(|| {
+        let keep = |Whole { json, events, cards, ends }: Whole<'_, _>| {
+            view.keep_front((name, shape), cards, events.into_iter().map(|event| &json[event]), ends);
+        };
+        build(&&view, source, paging, keep).now_or_never()?.ok()
+    })
+}
+
+fn reprint(Front { events, ends, .. }: &Front) -> Page {
+    warm(events.iter().flat_map(|event| lines(event)));
+    let mut json = String::with_capacity(events.iter().map(|event| event.len() + 1).sum::<usize>() + 192);
+    json.push_str(OPENING);
+    json.extend(events.iter().enumerate().flat_map(|(index, event)| [comma(index), event]));
+    close(json, ends)
+}
+
+/// A page that was printed in one go: where its events are, and what they were made from.
+struct Whole<'a, C> {
+    json: &'a str,
+    events: Vec<Range<usize>>,
+    cards: &'a [C],
+    ends: &'a Ends,
+}
+
+async fn build<S: Supply>(
+    supply: &S,
+    source: Source<'_>,
+    paging: &Paging,
+    keep: impl FnOnce(Whole<'_, S::Card>),
+) -> Result<Page> {
     let Paging { limit, audience, ref cursor, ref filter } = *paging;
-    let (mut json, mut walk) = (String::from(r#"{"events":["#), Walk::new(supply, source, filter, cursor.clone()));
+    let (mut json, mut walk) = (String::from(OPENING), Walk::new(supply, source, filter, cursor.clone()));
     let (mut count, mut newest, mut last) = (0, None, None);
-    let next = loop {
+    let (next, events, cards) = loop {
         // One more than fits tells whether this is the last page.
-        let (positions, cards) = walk.next((limit - count).min(STRIDE) + 1).await?;
-        let written = write(supply, &mut json, count, &cards[..cards.len().min(limit - count)], audience).await?;
-        count += written;
-        newest = newest.or_else(|| positions.first().map(Position::to_string));
-        last = positions[..written].last().cloned().or(last);
-        if written < cards.len() {
-            break last;
+        let (positions, found) = walk.next((limit - count).min(STRIDE) + 1).await?;
+        let cards = gather(supply, &found[..found.len().min(limit - count)]).await?;
+        let events = print(&mut json, count, &cards, audience);
+        count += events.len();
+        newest = newest.or_else(|| positions.first().cloned());
+        last = positions[..events.len()].last().cloned().or(last);
+        if events.len() < found.len() {
+            break (last, events, cards);
         }
-        if walk.ended {
-            break None;
-        }
-        if walk.is_tired() {
-            break walk.before;
+        if walk.ended || walk.is_tired() {
+            break (walk.before.filter(|_| !walk.ended), events, cards);
         }
     };
-    let next = next.map(|next| next.to_string());
+    let ends = Ends { newest, next };
+    if events.len() == count {
+        keep(Whole { json: &json, events, cards: &cards, ends: &ends });
+    }
+    Ok(close(json, &ends))
+}
+
+fn close(mut json: String, Ends { newest, next }: &Ends) -> Page {
+    let [newest, next] = [newest, next].map(|end| end.as_ref().map(Position::to_string));
     for (name, position) in [(r#"],"next":"#, &next), (r#","newest":"#, &newest)] {
         json.extend(position.as_ref().map_or([name, "null", "", ""], |position| [name, "\"", position, "\""]));
     }
     json.push('}');
-    Ok(Page { json, next })
+    Page { json, next }
 }
 
 /// One event, as a page would show it.
@@ -115,49 +158,12 @@ pub async fn event(loader: &Loader, key: &Key) -> Result<Option<String>> {
         return Ok(None);
     }
     let mut json = String::new();
-    write(loader, &mut json, 0, &cards, Audience::Trusted).await?;
+    write(loader, &mut json, &cards, Audience::Trusted).await?;
     Ok(Some(json))
 }
 
-/// Appends `events` after the `count` that `out` has, until it is too long. Returns how many it took.
-pub async fn write<S: Supply>(
-    supply: &S,
-    out: &mut String,
-    count: usize,
-    events: &[S::Card],
-    audience: Audience,
-) -> Result<usize> {
-    let previews = events.iter().flat_map(|event| &event.preview).map(name).collect_vec();
-    let previews = supply.cards(&previews).await?;
-    let mut previews = previews.iter();
-    let mut shown = Vec::with_capacity(events.len());
-    let mut objects = Vec::with_capacity(events.len());
-    for event in events {
-        let subevents = event.preview.iter().zip(previews.by_ref()).filter(|(route, card)| card.confirms(route));
-        let subevents = subevents.map(|(_, card)| card).collect_vec();
-        objects.extend([event].into_iter().chain(subevents.iter().copied()).flat_map(|card| card.objects()).cloned());
-        shown.push((event, subevents));
-    }
-    let objects = supply.cards(&objects).await?;
-    out.reserve(events.iter().chain(&objects).map(|card| card.length() + 16).sum::<usize>().min(PAGE_BYTES) + 192);
-    let mut objects = objects.iter().map(|object| &**object);
-    for (index, (event, subevents)) in shown.iter().enumerate() {
-        if out.len() >= PAGE_BYTES {
-            return Ok(index);
-        }
-        out.push_str(comma(count + index));
-        event.write(out, audience, &mut objects);
-        out.push_str(r#","subevents":["#);
-        for (index, subevent) in subevents.iter().enumerate() {
-            out.push_str(comma(index));
-            subevent.write(out, audience, &mut objects);
-            out.push('}');
-        }
-        out.push_str("]}");
-    }
-    Ok(shown.len())
-}
-
-fn name(route: &Route) -> Name {
-    Name::Event(route.position.key.clone())
+/// Appends `events`, with commas between them.
+pub async fn write(loader: &Loader, out: &mut String, events: &[Arc<Card>], audience: Audience) -> Result<()> {
+    print(out, 0, &gather(loader, events).await?, audience);
+    Ok(())
 }

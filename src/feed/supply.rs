@@ -5,7 +5,7 @@ use std::{future::pending, ops::Deref, sync::Arc};
 use anyhow::Result;
 
 use super::{
-    cache::{Name, Timeline, View},
+    cache::{Lent, Name, Timeline, View},
     card::Card,
     list::Family,
     loader::Loader,
@@ -28,7 +28,7 @@ pub struct Course<'a> {
 }
 
 pub trait Supply {
-    type Card: Deref<Target = Card>;
+    type Card: Deref<Target = Card> + Clone;
 
     /// The routes of the next `wanted` positions.
     async fn routes(&self, course: &mut Course<'_>, before: Option<&Position>, wanted: usize) -> Result<Vec<Route>>;
@@ -64,10 +64,9 @@ impl Supply for Loader {
     }
 }
 
-/// It lends its cards, which spares the cores from fighting over their reference counts. It never answers with what it
-/// lacks, so its caller polls once and then turns to the loader.
+/// It never answers with what it lacks, so its caller polls once and then turns to the loader.
 impl<'a> Supply for &'a View<'_> {
-    type Card = &'a Card;
+    type Card = Lent<'a>;
 
     async fn routes(&self, course: &mut Course<'_>, before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
         let Source::Timeline(name) = course.source else { return pending().await };
@@ -77,9 +76,9 @@ impl<'a> Supply for &'a View<'_> {
         }
     }
 
-    async fn cards(&self, names: &[Name]) -> Result<Vec<&'a Card>> {
+    async fn cards(&self, names: &[Name]) -> Result<Vec<Lent<'a>>> {
         let found = View::cards(self, &names[..names.len().min(LENT_CARDS)]);
-        let cards = Vec::from_iter(found.into_iter().map_while(|card| Some(&**card?)));
+        let cards = Vec::from_iter(found.into_iter().map_while(|card| card));
         let is_small = cards.iter().map(|card| card.length()).sum::<usize>() <= LENT_BYTES;
         if cards.len() == names.len() && is_small { Ok(cards) } else { pending().await }
     }

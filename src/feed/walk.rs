@@ -27,7 +27,7 @@ pub enum Source<'a> {
 }
 
 /// Which events count.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Filter {
     /// Only those of this kind.
     pub kind: Option<Key>,
@@ -42,6 +42,8 @@ pub struct Walk<'a, S> {
     supply: &'a S,
     course: Course<'a>,
     filter: &'a Filter,
+    /// The filter's kind, as cards have it.
+    kind: Option<String>,
     /// How far it has come.
     pub before: Option<Position>,
     /// Events that the filter has turned down.
@@ -55,6 +57,7 @@ impl<'a, S: Supply> Walk<'a, S> {
             supply,
             course: Course { source, kind: filter.kind.as_ref(), lanes: None },
             filter,
+            kind: filter.kind.as_ref().map(to_json),
             before,
             skipped: 0,
             ended: false,
@@ -77,12 +80,11 @@ impl<'a, S: Supply> Walk<'a, S> {
         let cards = self.supply.cards(&names).await?;
         self.ended = candidates.len() < wanted;
         self.before = routes.last().map(|route| route.position.clone());
-        let kind = self.filter.kind.as_ref().map(to_json);
         let mut stretch = (Vec::with_capacity(cards.len()), Vec::with_capacity(cards.len()));
         for (routes, card) in
             candidates.iter().zip(cards).filter(|(routes, card)| routes.iter().any(|route| card.confirms(route)))
         {
-            if kind.as_ref().is_none_or(|kind| card.kind() == kind) {
+            if self.kind.as_ref().is_none_or(|kind| card.kind() == kind) {
                 stretch.extend([(routes[0].position.clone(), card)]);
             } else {
                 self.skipped += 1;

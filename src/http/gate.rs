@@ -1,6 +1,6 @@
 //! What every API request passes first: its token is checked, it is admitted or shed, and it is timed and traced.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use axum::{
     extract::{MatchedPath, Request, State},
@@ -13,15 +13,16 @@ use tokio::sync::SemaphorePermit;
 use super::{
     App, Shared,
     problem::{Code, Problem},
-    session, token,
+    session,
+    token::{self, Grant},
 };
 use crate::runtime::trace::{self, Span};
 
+pub const TIMELINE: &str = "/v1/timelines/{name}";
 const LIVE: &str = "/v1/timelines/{name}/live";
 const MARKS: &str = "/v1/timelines/{name}/marks";
 /// The only routes that a scoped token may try. Their handlers check what it names.
-const SCOPED: [&str; 5] =
-    ["/v1/timelines/{name}", "/v1/events/{key}/subevents", "/v1/timelines/{name}/groups", LIVE, MARKS];
+const SCOPED: [&str; 5] = [TIMELINE, "/v1/events/{key}/subevents", "/v1/timelines/{name}/groups", LIVE, MARKS];
 /// The routes that `public_nearby` opens.
 const NEARBY: [&str; 2] = ["/v1/nearby", "/v1/nearby/overview"];
 
@@ -41,8 +42,23 @@ impl TryFrom<String> for Origin {
     }
 }
 
-pub async fn gate(State(app): State<Shared>, route: MatchedPath, mut request: Request, next: Next) -> Response {
-    let (started, route) = (Instant::now(), route.as_str());
+/// The gate as a layer of the router.
+pub async fn gate(State(app): State<Shared>, route: MatchedPath, request: Request, next: Next) -> Response {
+    let next = |mut request: Request, grant: Option<Arc<Grant>>| {
+        grant.map(|grant| request.extensions_mut().insert(grant));
+        next.run(request)
+    };
+    pass(&app, route.as_str(), request, next).await
+}
+
+/// Hands `request` to `next` if it is admitted, with what its token allows unless the route is public.
+pub async fn pass<B, F: Future<Output = Response>>(
+    app: &App,
+    route: &str,
+    request: Request<B>,
+    next: impl FnOnce(Request<B>, Option<Arc<Grant>>) -> F,
+) -> Response {
+    let started = Instant::now();
     let reads = matches!(*request.method(), Method::GET | Method::HEAD);
     let origin = request.headers().get(header::ORIGIN).filter(|origin| app.welcomes(origin, route)).cloned();
     let parent = request.headers().get(trace::HEADER).and_then(|parent| parent.to_str().ok());
@@ -50,8 +66,8 @@ pub async fn gate(State(app): State<Shared>, route: MatchedPath, mut request: Re
     let mut response = if origin.is_some() && request.method() == Method::OPTIONS {
         preflight()
     } else {
-        match admit(&app, route, reads, &mut request) {
-            Ok(_place) => span.around(next.run(request)).await,
+        match authorize(app, route, reads, &request).and_then(|grant| Ok((grant, admit(app, route, reads)?))) {
+            Ok((grant, _place)) => span.around(next(request, grant)).await,
             Err(problem) => problem.into_response(),
         }
     };
@@ -81,32 +97,28 @@ fn preflight() -> Response {
     (StatusCode::NO_CONTENT, allowed).into_response()
 }
 
-fn admit<'a>(
-    app: &'a App,
-    route: &str,
-    reads: bool,
-    request: &mut Request,
-) -> Result<Option<SemaphorePermit<'a>>, Problem> {
-    if !(app.settings.public_nearby && reads && NEARBY.contains(&route)) {
-        let query = request.uri().query().filter(|_| route == LIVE).unwrap_or_default();
-        let grant =
-            match (token::bearer(request.headers()), query.split('&').find_map(|pair| pair.strip_prefix("token="))) {
-                (Some(token), _) => app.tokens.check(token)?,
-                (None, Some(token)) => {
-                    Some(app.tokens.check(token)?).filter(|grant| grant.scope.is_some()).ok_or_else(|| {
-                        Code::Forbidden
-                            .because("only a scoped token may be in a URL; `platform token --read NAME` prints one")
-                    })?
-                }
-                (None, None) => {
-                    app.tokens.check(session::token(request.headers(), reads)?.ok_or_else(token::missing)?)?
-                }
-            };
-        if grant.scope.is_some() && !(SCOPED.contains(&route) && (reads || route == MARKS)) {
-            return Err(Code::Forbidden.because("a scoped token only reads its timelines and their sub-events"));
-        }
-        request.extensions_mut().insert(grant);
+fn authorize<B>(app: &App, route: &str, reads: bool, request: &Request<B>) -> Result<Option<Arc<Grant>>, Problem> {
+    if app.settings.public_nearby && reads && NEARBY.contains(&route) {
+        return Ok(None);
     }
+    let query = request.uri().query().filter(|_| route == LIVE).unwrap_or_default();
+    let grant = match (token::bearer(request.headers()), query.split('&').find_map(|pair| pair.strip_prefix("token=")))
+    {
+        (Some(token), _) => app.tokens.check(token)?,
+        (None, Some(token)) => {
+            Some(app.tokens.check(token)?).filter(|grant| grant.scope.is_some()).ok_or_else(|| {
+                Code::Forbidden.because("only a scoped token may be in a URL; `platform token --read NAME` prints one")
+            })?
+        }
+        (None, None) => app.tokens.check(session::token(request.headers(), reads)?.ok_or_else(token::missing)?)?,
+    };
+    if grant.scope.is_some() && !(SCOPED.contains(&route) && (reads || route == MARKS)) {
+        return Err(Code::Forbidden.because("a scoped token only reads its timelines and their sub-events"));
+    }
+    Ok(Some(grant))
+}
+
+fn admit<'a>(app: &'a App, route: &str, reads: bool) -> Result<Option<SemaphorePermit<'a>>, Problem> {
     // Streams have a limit of their own, and thousands that reconnect at once must not crowd out pages.
     if route == LIVE {
         return Ok(None);

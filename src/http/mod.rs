@@ -13,6 +13,7 @@ mod problem;
 mod reply;
 mod routes;
 mod session;
+mod shortcut;
 mod timings;
 mod token;
 
@@ -92,17 +93,13 @@ type Shared = Arc<App>;
 
 /// Serves until `stop`, then finishes the requests in hand.
 pub async fn serve(socket: TcpListener, settings: &Settings, services: Services, stop: CancellationToken) {
-    listener::serve(socket, router(settings, services, stop.clone()), stop).await;
-}
-
-fn router(settings: &Settings, services: Services, stop: CancellationToken) -> Router {
     let Services { feed, control, posts, subscribers, sources, tokens, health } = services;
     let app = Arc::new(App {
         settings: settings.clone(),
         posts,
         subscribers,
         sources,
-        stop,
+        stop: stop.clone(),
         streams: Arc::new(Semaphore::new(settings.live_streams as usize)),
         feed,
         control,
@@ -112,6 +109,10 @@ fn router(settings: &Settings, services: Services, stop: CancellationToken) -> R
         queue: Arc::new(Semaphore::new(BODY_BYTES.max(usize::from(settings.queue_mb) << 20))),
         timings: timings::Timings::default(),
     });
+    listener::serve(socket, shortcut::before(router(&app, health), app), stop).await;
+}
+
+fn router(app: &Shared, health: Health) -> Router {
     let (routes, description) = routes::all().split_for_parts();
     let description: Arc<str> = to_json(&openapi::describe(description)).into();
     routes
@@ -121,7 +122,7 @@ fn router(settings: &Settings, services: Services, stop: CancellationToken) -> R
         .route_layer(middleware::from_fn_with_state(app.clone(), gate::gate))
         .merge(session::routes())
         .fallback(async || Code::NotFound.because("there is no such route; write a slash in a key as %2F"))
-        .with_state(app)
+        .with_state(app.clone())
         .merge(listener::health_routes(health))
-        .merge(pages::routes(settings))
+        .merge(pages::routes(&app.settings))
 }

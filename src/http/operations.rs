@@ -16,7 +16,7 @@ use crate::runtime::{Health, listener, telemetry};
 /// Serves `/healthz`, `/readyz` and `/metrics` for as long as the future is polled.
 pub async fn serve_operations(socket: TcpListener, tokens: Tokens, health: Health) {
     let routes = listener::health_routes(health).route("/metrics", get(metrics).with_state(Arc::new(tokens)));
-    listener::serve(socket, routes, CancellationToken::new()).await;
+    listener::serve(socket, listener::routed(routes), CancellationToken::new()).await;
 }
 
 async fn metrics(State(tokens): State<Arc<Tokens>>, headers: HeaderMap) -> Result<String, Problem> {

@@ -1,9 +1,9 @@
 //! Serves HTTP on a bound socket, and the health routes that every role has.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
-use hyper::server::conn::http1;
+use axum::{Router, extract::State, http::StatusCode, response::Response, routing::get};
+use hyper::{Request, body::Incoming, server::conn::http1, service::Service};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -20,11 +20,26 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const SEND_TIMEOUT: Duration = Duration::from_secs(15);
 const HEAD_BYTES: usize = 64 * 1024;
 
-/// Serves until `stop`, then finishes the requests in hand.
-pub async fn serve(mut listener: TcpListener, routes: Router, stop: CancellationToken) {
-    let connections = TaskTracker::new();
+/// What answers requests.
+pub trait Answers:
+    Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone + Send + 'static
+{
+}
+
+impl<S> Answers for S where
+    S: Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone + Send + 'static
+{
+}
+
+/// Answers by `routes`.
+pub fn routed(routes: Router) -> impl Answers {
     // Without this step axum builds each handler's service anew for every request.
-    let routes: Router = routes.with_state(());
+    TowerToHyperService::new(routes.with_state::<()>(()))
+}
+
+/// Serves until `stop`, then finishes the requests in hand.
+pub async fn serve(mut listener: TcpListener, answers: impl Answers, stop: CancellationToken) {
+    let connections = TaskTracker::new();
     while let Some((socket, _)) = stop.run_until_cancelled(axum::serve::Listener::accept(&mut listener)).await {
         let _only_slower_without = socket.set_nodelay(true);
         #[cfg(target_os = "linux")]
@@ -33,7 +48,7 @@ pub async fn serve(mut listener: TcpListener, routes: Router, stop: Cancellation
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
             .max_buf_size(HEAD_BYTES)
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes.clone()));
+            .serve_connection(TokioIo::new(socket), answers.clone());
         let stop = stop.child_token();
         connections.spawn(async move {
             let mut connection = std::pin::pin!(connection);

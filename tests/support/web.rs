@@ -8,6 +8,7 @@ use axum::{
     http::{HeaderMap, Uri},
     response::Response,
 };
+use event_platform::runtime::listener;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -36,7 +37,7 @@ impl Web {
             calls.push(Call { uri: uri.to_string(), headers, body, at: Instant::now() });
             answer(&calls)
         };
-        tokio::spawn(event_platform::runtime::listener::serve(socket, Router::new().fallback(handler), stop.clone()));
+        tokio::spawn(listener::serve(socket, listener::routed(Router::new().fallback(handler)), stop.clone()));
         Self { url, calls, _serving: stop.drop_guard() }
     }
 

@@ -1,4 +1,4 @@
-//! What pages are made of, in memory and within a budget: follow lists, heads, runs and cards.
+//! What pages are made of, in memory and within a budget: follow lists, heads, runs, cards and fronts.
 //!
 //! - A change only ever removes, so notices may come twice and in any order.
 //! - A load takes a [`Ticket`] first, and is not kept if what it read has changed since.
@@ -6,10 +6,11 @@
 //!
 //! One lock covers it all, so that a warm page takes it once. Eviction is by second chance.
 
+mod front;
+mod shelves;
 mod sources;
 
 use std::{
-    collections::VecDeque,
     hash::{BuildHasher, Hash},
     sync::{
         Arc,
@@ -18,14 +19,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
+pub use front::{Ends, Front};
 use parking_lot::{RwLock, RwLockReadGuard};
-use sources::{Follows, Pinned, Sources};
+pub use shelves::Lent;
+use shelves::{Item, Shelves};
+use sources::{Follows, Pinned};
 
 use super::{
     card::Card,
     list::{Family, List, Position},
-    merge::{Lane, Route, Run, merge, warm},
+    merge::{Lane, Route, Run, merge},
     record::{Notice, Subject},
 };
 use crate::model::Key;
@@ -81,33 +84,6 @@ struct State {
     hasher: foldhash::fast::RandomState,
 }
 
-#[derive(Default)]
-struct Shelves {
-    /// A forgotten item leaves its slot until eviction reaches it, so that no name is in the queue twice.
-    /// They are filed by hash, so that finding one compares no text.
-    slots: HashMap<u64, Slot>,
-    hasher: foldhash::quality::RandomState,
-    sources: Sources,
-    queue: VecDeque<Queued>,
-    weight: usize,
-}
-
-struct Slot {
-    name: Name,
-    item: Option<Item>,
-    used: AtomicBool,
-}
-
-enum Item {
-    Card(Arc<Card>),
-    Follows(Box<Follows>),
-}
-
-enum Queued {
-    Slot(u64),
-    Source(u32),
-}
-
 impl Cache {
     pub fn new(budget: usize) -> Self {
         let now = Instant::now();
@@ -140,7 +116,7 @@ impl Cache {
 
     pub fn cards(&self, names: &[Name]) -> Vec<Option<Arc<Card>>> {
         let Some(view) = self.view() else { return vec![None; names.len()] };
-        view.cards(names).into_iter().map(Option::<&_>::cloned).collect()
+        view.cards(names).into_iter().map(|card| Some(card?.card.clone())).collect()
     }
 
     /// All of it, held still, unless it may be out of date.
@@ -172,8 +148,7 @@ impl Cache {
         let mut state = self.0.write();
         for (list, run) in runs {
             if state.unchanged(list, ticket) {
-                let queued = state.shelves.sources.keep(list, run.clone());
-                state.shelves.queue.extend(queued.map(Queued::Source));
+                state.shelves.put_run(list, run.clone());
             }
         }
         state.evict();
@@ -212,7 +187,10 @@ impl Cache {
 
     /// Every change from before `moment` has been forgotten.
     pub fn caught_up(&self, moment: Instant) {
-        self.0.write().fresh_until = moment + FRESHNESS;
+        let mut state = self.0.write();
+        state.fresh_until = moment + FRESHNESS;
+        // Readers add fronts, and cannot make room for them.
+        state.evict();
     }
 
     /// The bytes in use.
@@ -229,20 +207,12 @@ impl View<'_> {
         before: Option<&Position>,
         wanted: usize,
     ) -> Option<Result<Vec<Route>, Pinned<'_>>> {
-        let Item::Follows(follows) = self.0.shelves.get(&Name::Follows(name.clone()))? else { return None };
-        let lanes = Pinned(follows, &self.0.shelves.sources);
+        let lanes = Pinned(self.0.shelves.follows(&Name::Follows(name.clone()))?, &self.0.shelves.sources);
         Some(merge(&lanes, before, wanted).map_err(|_| lanes))
     }
 
-    pub fn cards(&self, names: &[Name]) -> Vec<Option<&Arc<Card>>> {
-        // One step at a time for all of them, so that the cache misses of each step overlap.
-        let Shelves { slots, hasher, .. } = &self.0.shelves;
-        let hashes: Vec<_> = names.iter().map(|name| hasher.hash_one(name)).collect();
-        let slots: Vec<_> = hashes.into_iter().map(|hash| slots.get(&hash)).collect();
-        let found: Vec<_> = slots.into_iter().zip(names).map(|(slot, name)| slot?.item(name)?.card()).collect();
-        warm(found.iter().flatten().map(|card| card.fields()));
-        warm(found.iter().flatten().flat_map(|card| card.lines()));
-        found
+    pub fn cards(&self, names: &[Name]) -> Vec<Option<Lent<'_>>> {
+        self.0.shelves.cards(names)
     }
 }
 
@@ -275,92 +245,12 @@ impl State {
 
     fn forget_item(&mut self, name: &Name) {
         self.changed[self.stripe(name)] = self.clock;
-        let item = self.shelves.slots.get_mut(&self.shelves.hasher.hash_one(name)).and_then(|slot| slot.item.take());
-        self.shelves.release(item);
+        self.shelves.forget(name);
     }
 
     fn evict(&mut self) {
-        while self.shelves.weight() > self.budget
-            && let Some(oldest) = self.shelves.queue.pop_front()
-        {
-            let evicted = match &oldest {
-                Queued::Slot(hash) => self.shelves.evict(*hash),
-                Queued::Source(number) => self.shelves.sources.evict(*number),
-            };
-            if !evicted {
-                self.shelves.queue.push_back(oldest);
-            }
-        }
+        self.shelves.shrink(self.budget);
     }
-}
-
-impl Shelves {
-    fn weight(&self) -> usize {
-        self.weight + self.sources.weight
-    }
-
-    fn get(&self, name: &Name) -> Option<&Item> {
-        self.slots.get(&self.hasher.hash_one(name))?.item(name)
-    }
-
-    fn put(&mut self, name: &Name, item: Item) {
-        let hash = self.hasher.hash_one(name);
-        self.weight += slot_weight(name) + item.weight();
-        match self.slots.insert(hash, Slot { name: name.clone(), item: Some(item), used: AtomicBool::new(false) }) {
-            Some(replaced) => self.discard(replaced),
-            None => self.queue.push_back(Queued::Slot(hash)),
-        }
-    }
-
-    /// Drops a slot that was not used since the last call.
-    fn evict(&mut self, hash: u64) -> bool {
-        if self.slots.get_mut(&hash).is_some_and(|slot| std::mem::take(slot.used.get_mut())) {
-            return false;
-        }
-        if let Some(slot) = self.slots.remove(&hash) {
-            self.discard(slot);
-        }
-        true
-    }
-
-    fn discard(&mut self, slot: Slot) {
-        self.weight -= slot_weight(&slot.name);
-        self.release(slot.item);
-    }
-
-    fn release(&mut self, item: Option<Item>) {
-        self.weight -= item.as_ref().map_or(0, Item::weight);
-        if let Some(Item::Follows(follows)) = item {
-            follows.unpin(&mut self.sources);
-        }
-    }
-}
-
-impl Slot {
-    /// Two names with one hash take turns in a slot.
-    fn item(&self, name: &Name) -> Option<&Item> {
-        touch(&self.used);
-        self.item.as_ref().filter(|_| self.name == *name)
-    }
-}
-
-impl Item {
-    fn card(&self) -> Option<&Arc<Card>> {
-        if let Self::Card(card) = self { Some(card) } else { None }
-    }
-
-    fn weight(&self) -> usize {
-        let own = match self {
-            Self::Card(card) => card.weight(),
-            Self::Follows(follows) => follows.weight(),
-        };
-        // The allocator rounds sizes up by as much as an eighth.
-        own + own / 8 + OVERHEAD
-    }
-}
-
-fn slot_weight(name: &Name) -> usize {
-    2 * size_of::<(u64, Slot)>() + heap(name.key())
 }
 
 /// What a key holds outside itself. Short ones are inline.

@@ -5,7 +5,9 @@
 use std::sync::atomic::AtomicBool;
 
 use foldhash::HashMap;
+use parking_lot::RwLock;
 
+use super::front::Front;
 use crate::{
     feed::{
         list::List,
@@ -18,6 +20,9 @@ use crate::{
 pub struct Sources {
     numbers: HashMap<List, u32>,
     heads: Vec<Time>,
+    /// For each, what `changes` came to when it last changed.
+    changed: Vec<u64>,
+    pub changes: u64,
     slots: Vec<Source>,
     free: Vec<u32>,
     /// Bytes held by pinned sources and their runs.
@@ -48,6 +53,7 @@ impl Sources {
         } else {
             self.slots.push(source);
             self.heads.push(Time::MAX);
+            self.changed.push(0);
             self.slots.len() as u32 - 1
         };
         self.numbers.insert(list.clone(), number);
@@ -91,7 +97,8 @@ impl Sources {
 
     pub fn forget(&mut self, list: &List) {
         if let Some(&number) = self.numbers.get(list) {
-            self.heads[number as usize] = Time::MAX;
+            self.changes += 1;
+            (self.heads[number as usize], self.changed[number as usize]) = (Time::MAX, self.changes);
             self.set_run(number, None);
         }
     }
@@ -118,7 +125,7 @@ impl Sources {
 
 fn source_weight(list: &List) -> usize {
     // The tables grow by doubling, so on average they are half again as large as what they hold.
-    (size_of::<Source>() + size_of::<(List, u32)>() + size_of::<Time>()) * 3 / 2 + list.name.len()
+    (size_of::<Source>() + size_of::<(List, u32)>() + size_of::<(Time, u64)>()) * 3 / 2 + list.name.len()
 }
 
 fn run_weight(run: &Run) -> usize {
@@ -131,6 +138,7 @@ pub struct Follows {
     numbers: Box<[u32]>,
     /// One for each number, or none at all when no subscription has a `since`.
     since: Box<[Time]>,
+    pub front: RwLock<Option<Front>>,
 }
 
 impl Follows {
@@ -139,7 +147,13 @@ impl Follows {
         Self {
             numbers: lanes.iter().map(|lane| sources.pin(&lane.list)).collect(),
             since: lanes.iter().filter(|_| bounded).map(|lane| lane.since).collect(),
+            front: RwLock::default(),
         }
+    }
+
+    /// Whether none of its lists is among those that changed after the first so many `changes`.
+    pub fn is_unchanged(&self, sources: &Sources, changes: u64) -> bool {
+        self.numbers.iter().all(|&number| sources.changed[number as usize] <= changes)
     }
 
     pub fn unpin(self, sources: &mut Sources) {
@@ -147,7 +161,7 @@ impl Follows {
     }
 
     pub fn weight(&self) -> usize {
-        size_of_val(&*self.numbers) + size_of_val(&*self.since)
+        size_of::<Self>() + size_of_val(&*self.numbers) + size_of_val(&*self.since)
     }
 }
 

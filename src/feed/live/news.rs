@@ -138,8 +138,8 @@ async fn render(
         return Ok(None);
     }
     let (mut trusted, mut scoped, card) = (String::new(), String::new(), [card]);
-    page::write(loader, &mut trusted, 0, &card, Audience::Trusted).await?;
-    page::write(loader, &mut scoped, 0, &card, Audience::Scoped).await?;
+    page::write(loader, &mut trusted, &card, Audience::Trusted).await?;
+    page::write(loader, &mut scoped, &card, Audience::Scoped).await?;
     Ok(Some((trusted, scoped)))
 }
 

@@ -8,7 +8,7 @@ mod nearby;
 mod objects;
 mod roles;
 mod subscriptions;
-mod timelines;
+pub mod timelines;
 
 use utoipa_axum::{router::OpenApiRouter, routes};
 

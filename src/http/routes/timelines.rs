@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::{
     feed::{Filter, Grouping, Groups, Marks, Paging},
     http::{
-        Shared,
+        App, Shared,
         extract::{Body, EventsQuery, Nothing, Path, Query},
         openapi::EventPage,
         problem::Problem,
@@ -28,10 +28,14 @@ pub async fn read_timeline(
     Path(name): Path<Key>,
     Query(query): Query<EventsQuery>,
 ) -> Reply {
-    grant.may_read(&name)?;
-    let mut json = app.feed.timeline(&name, query.paging()?.shown_to(grant.audience())).await?.json;
+    page(&app, &grant, &name, &query).await
+}
+
+pub async fn page(app: &App, grant: &Grant, name: &Key, query: &EventsQuery) -> Reply {
+    grant.may_read(name)?;
+    let mut json = app.feed.timeline(name, query.paging()?.shown_to(grant.audience())).await?.json;
     if query.marks {
-        let marks = Box::pin(app.feed.marks(&name, query.kind)).await?;
+        let marks = Box::pin(app.feed.marks(name, query.kind.clone())).await?;
         json.insert_str(json.len() - 1, &format!(r#","marks":{}"#, to_json(&marks)));
     }
     reply::json(json)
