@@ -43,8 +43,14 @@ pub async fn run() {
     let limit = repeat("a fixed body of that size", "/s", async || load::pages(&fixed, COMMUNITY.users).await).await;
     let pages =
         repeat("warm pages, 200 subscriptions", "/s", async || load::pages(&server, COMMUNITY.users).await).await;
-    let wide = repeat("warm pages, 5,000 subscriptions", "/s", async || load::pages_of(&server, "wide").await).await;
-    repeat("pages mixed with 10% posts", "/s", async || load::posts(&server, COMMUNITY.users, 10).await).await;
+    let merged =
+        repeat("the same, each merged anew", "/s", async || load::merged_pages(&server, COMMUNITY.users).await).await;
+    let wide = async || load::pages_of(&server, "wide?kind=post").await;
+    let wide = repeat("merged anew, 5,000 subscriptions", "/s", wide).await;
+    for percent in [1, 10] {
+        let label = format!("pages mixed with {percent}% posts");
+        repeat(&label, "/s", async || load::posts(&server, COMMUNITY.users, percent).await).await;
+    }
     let posts = repeat("durable posts", "/s", async || load::posts(&server, COMMUNITY.users, 100).await).await;
     let (star, minor) = (post_and_read(&server, "star", 1_000_000).await, post_and_read(&server, "minor", 10).await);
     figure("peak memory, with a budget of 512 MB", "MB", vec![server.process.megabytes("VmHWM") as f64]);
@@ -60,7 +66,7 @@ pub async fn run() {
     let (their_pages, their_posts) = valkey::measure(COMMUNITY).await;
     at_least("pages, times Valkey", pages / their_pages, 3.0);
     at_least("pages, of the fixed body", pages / limit, 0.6);
-    at_least("5,000 subscriptions, of the rate at 200", wide / pages, 0.33);
+    at_least("5,000 subscriptions, of the rate at 200", wide / merged, 0.33);
     at_least("posts, times Valkey", posts / their_posts, 10.0);
     at_most("a post to 1M followers, times one to 10", star / minor, 2.0);
 }

@@ -21,6 +21,11 @@ pub async fn pages(api: &Api, users: usize) -> f64 {
     wrk(api, users, 0, "/v1/timelines/u%d").await
 }
 
+/// The same through a filter that every event passes, so that no page is remembered.
+pub async fn merged_pages(api: &Api, users: usize) -> f64 {
+    wrk(api, users, 0, "/v1/timelines/u%d?kind=post").await
+}
+
 /// Pages a second, of one timeline.
 pub async fn pages_of(api: &Api, timeline: &str) -> f64 {
     wrk(api, 1, 0, &format!("/v1/timelines/{timeline}")).await

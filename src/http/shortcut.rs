@@ -1,8 +1,8 @@
-//! A way round the router for the commonest request, a timeline's page. Routing costs as much as a warm page does.
+//! A way round the router for the commonest request, a timeline's page. Routing would add half to what a warm page costs.
 //!
 //! It takes only what is well formed, so every error still comes from the router. It passes the same gate.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Router,
@@ -17,7 +17,7 @@ use hyper::{
 };
 use percent_encoding::percent_decode_str;
 
-use super::{Shared, extract::EventsQuery, gate, routes::timelines};
+use super::{Shared, extract::EventsQuery, gate, routes::timelines, token::Grant};
 use crate::{
     model::Key,
     runtime::listener::{self, Answers},
@@ -41,8 +41,8 @@ fn page_wanted(request: &Request<Incoming>) -> Option<(Key, EventsQuery)> {
 }
 
 async fn read(app: Shared, request: Request<Incoming>, name: Key, query: EventsQuery) -> Result<Response, Infallible> {
-    let page = async |_, grant: Option<_>| {
-        let grant: std::sync::Arc<_> = grant.expect("timelines are never public");
+    let page = async |_, grant: Option<Arc<Grant>>| {
+        let grant = grant.expect("timelines are never public");
         timelines::page(&app, &grant, &name, &query).await.into_response()
     };
     Ok(gate::pass(&app, gate::TIMELINE, request, page).await)

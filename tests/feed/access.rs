@@ -113,3 +113,27 @@ async fn a_page_has_just_the_fields_that_the_description_gives() {
         assert!(description["components"]["schemas"][name].is_object(), "{name} is not described");
     }
 }
+
+#[tokio::test]
+async fn a_remembered_page_is_given_only_for_its_own_audience_limit_and_filter() {
+    let site = Site::embedded();
+    let api = site.serve().await;
+    let scoped = api.with_token(&site.token("--read mine").await);
+    api.post(json!({"key": "old", "kind": "like", "timelines": ["mine"]})).await;
+    api.post(json!({"key": "new", "timelines": ["mine", "unlisted"]})).await;
+    for (reader, query, wanted, is_told) in [
+        (&scoped, "", &["new", "old"][..], false),
+        (&scoped, "?limit=1", &["new"], false),
+        (&*api, "?limit=1", &["new"], true),
+        (&*api, "?kind=like", &["old"], false),
+    ] {
+        for _ in 0..3 {
+            assert_eq!(api.get("/v1/timelines/mine").await.ok()["events"][0]["timelines"], json!(["mine", "unlisted"]));
+        }
+        for _ in 0..3 {
+            let page = reader.get(&format!("/v1/timelines/mine{query}")).await;
+            assert_eq!(page.text.contains("unlisted"), is_told, "{query}");
+            assert_eq!(keys(page.ok()["events"].as_array().unwrap()), wanted);
+        }
+    }
+}

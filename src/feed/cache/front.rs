@@ -97,7 +97,7 @@ impl View<'_> {
         follows.front.read().as_ref().filter(|front| front.shape == shape && front.is_right(follows, shelves)).map(read)
     }
 
-    /// Remembers a first page that was made from this view's `cards`, unless another reader is doing the like.
+    /// Remembers a first page that was made from this view's `cards`, if there is room and nobody else is at it.
     pub fn keep_front<'a>(
         &self,
         (timeline, shape): (&Key, Shape),
@@ -119,8 +119,8 @@ impl View<'_> {
                 drops: shelves.drops.into(),
             };
             prints.weight += front.weight();
-            let replaced = follows.front.write().replace(front);
-            prints.release(replaced);
+            let fits = shelves.weight_with(&prints) <= self.0.budget;
+            prints.release(if fits { follows.front.write().replace(front) } else { Some(front) });
         }
     }
 }

@@ -189,7 +189,6 @@ impl Cache {
     pub fn caught_up(&self, moment: Instant) {
         let mut state = self.0.write();
         state.fresh_until = moment + FRESHNESS;
-        // Readers add fronts, and cannot make room for them.
         state.evict();
     }
 
@@ -248,8 +247,9 @@ impl State {
         self.shelves.forget(name);
     }
 
+    /// It leaves some room for fronts, which readers add with no power to evict.
     fn evict(&mut self) {
-        self.shelves.shrink(self.budget);
+        self.shelves.shrink(self.budget - self.budget / 64);
     }
 }
 

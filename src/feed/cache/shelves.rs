@@ -73,7 +73,12 @@ impl Deref for Lent<'_> {
 
 impl Shelves {
     pub fn weight(&self) -> usize {
-        self.weight + self.sources.weight + self.prints.lock().weight
+        self.weight_with(&self.prints.lock())
+    }
+
+    /// The same, for one who holds the `prints`.
+    pub fn weight_with(&self, prints: &Prints) -> usize {
+        self.weight + self.sources.weight + prints.weight
     }
 
     pub fn slot_of(&self, name: &Name) -> u64 {

@@ -103,3 +103,27 @@ async fn random_operations_agree_with_the_model_through_a_tiny_cache() {
 async fn random_operations_agree_with_the_model_through_a_large_cache() {
     agrees_with_the_model(2, 64 << 20).await;
 }
+
+/// The first read loads a page, the second remembers it, and the third is given what was remembered.
+#[tokio::test]
+async fn a_first_page_that_is_read_again_and_again_follows_every_single_change() {
+    let site = Site::on(STORE).await;
+    let (feed, mut model, mut rng, mut remembered) =
+        (site.feed(64 << 20).await, Model::default(), Rng::with_seed(3), 0);
+    for round in 0..160 {
+        let operation = operation(&mut rng);
+        model.apply(&operation);
+        assert!(feed.apply(vec![Operation::parse(operation.to_string().as_bytes()).unwrap()]).await.unwrap().settled);
+        for (name, limit) in TIMELINES.into_iter().zip([1, 3, 3, 20, 100]) {
+            let (key, wanted) = (Key::new(name).unwrap(), model.timeline(name));
+            let read = async || feed.timeline(&key, Paging::new(Some(limit), None).unwrap()).await.unwrap();
+            let (first, bytes) = (read().await, feed.cached_bytes());
+            let events = serde_json::from_str::<Value>(&first.json).unwrap()["events"].take();
+            assert_eq!(events, json!(wanted[..limit.min(wanted.len())]), "round {round}, after {operation}");
+            assert_eq!(first.next.is_some(), wanted.len() > limit, "round {round}, after {operation}");
+            assert_eq!([&read().await, &read().await], [&first; 2]);
+            remembered += usize::from(feed.cached_bytes() > bytes);
+        }
+    }
+    assert!(remembered > 40, "only {remembered} pages were remembered");
+}
