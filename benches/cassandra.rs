@@ -23,6 +23,8 @@ pub async fn run() {
         repeat("fan-out: pages", "/s", async || rate(CONNECTIONS, async || baseline.page().await).await).await;
     let their_cold =
         repeat("fan-out: one page", "ms", async || 1e3 / rate(1, async || baseline.page().await).await).await;
+    let least = async || 1e3 / rate(1, async || baseline.row_of_each_source().await).await;
+    repeat("the driver alone: one row from each of 200 partitions", "ms", least).await;
 
     let uncached = site.serve_with(&[("PLATFORM_FEED_CACHE_MB", "0")]).await;
     let random = || format!("u{}", fastrand::usize(..COMMUNITY.readers));

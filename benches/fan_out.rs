@@ -71,6 +71,17 @@ impl FanOut {
         self.write(&self.put_home, followers.rows::<(i32,)>().unwrap().map(|row| (row.unwrap().0, post, author))).await;
     }
 
+    /// One small row from a partition for each of a reader's sources, and nothing else. No cold merge can read less.
+    pub async fn row_of_each_source(&self) {
+        let sources = self.community.sources(fastrand::usize(..self.community.readers));
+        let read = async |sources: &[usize]| {
+            let keys = sources.iter().map(|source| format!("u{source}")).collect_vec();
+            let rows = self.session.execute_unpaged(&self.documents, (keys,)).await.unwrap();
+            assert_eq!(rows.into_rows_result().unwrap().rows_num(), sources.len());
+        };
+        join_all(sources.chunks(50).map(read)).await;
+    }
+
     /// The ids, and then the events and the objects side by side.
     pub async fn page(&self) {
         let reader = fastrand::usize(..self.community.readers) as i32;

@@ -17,8 +17,10 @@ use super::{
 };
 use crate::model::{Key, Time};
 
-/// The entries that one round of loading reads, shared among the lanes that lack any.
-const ENTRIES_PER_ROUND: usize = 2048;
+/// The entries that one round of loading reads, shared among the lanes that lack any: so many for each that is wanted,
+/// within these bounds.
+const ENTRIES_PER_WANTED: usize = 32;
+const ENTRIES_PER_ROUND: (usize, usize) = (640, 2048);
 /// The most that one of those lanes takes.
 const LONGEST_FIRST_RUN: usize = 64;
 
@@ -95,7 +97,8 @@ impl Loader {
 
     async fn fill(&self, lanes: &mut [Lane], gaps: &[Gap], before: Option<&Position>, wanted: usize) -> Result<()> {
         metrics::counter!("platform_feed_cache_misses_total", "of" => "list").increment(gaps.len() as u64);
-        let share = (ENTRIES_PER_ROUND / gaps.len()).clamp(2, LONGEST_FIRST_RUN.max(wanted));
+        let entries = (ENTRIES_PER_WANTED * wanted).clamp(ENTRIES_PER_ROUND.0, ENTRIES_PER_ROUND.1);
+        let share = (entries / gaps.len()).clamp(2, LONGEST_FIRST_RUN.max(wanted));
         // A lane that was drained may fill the page alone. Past a cursor nothing is kept, so there it gets more by steps.
         let limit = |gap: &Gap| match &lanes[gap.lane].run {
             Some(_) if gap.drained && before.is_none() => wanted.max(share),

@@ -23,7 +23,7 @@ const IN_FLIGHT: usize = 256;
 /// Those of one call, so that a bulk write leaves room for readers.
 const IN_FLIGHT_PER_CALL: usize = 96;
 /// Partitions in one read. Asking for several shares the cost of a request, which is most of the cost of a small read.
-const PARTITIONS: usize = 25;
+const PARTITIONS: usize = 50;
 
 pub struct Cql {
     pub session: Session,
