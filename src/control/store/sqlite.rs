@@ -49,7 +49,7 @@ impl Store for Sqlite {
 
     async fn changes(&self, after: Option<&Bookmark>) -> Result<Changes> {
         let after = after.map(|after| after.number);
-        self.0.readers().read(move |db| changes(db, after)).await
+        self.0.read_between_writes(move |db| changes(db, after)).await
     }
 }
 

@@ -61,6 +61,15 @@ impl Database {
         self.writer.submit(write).await.context("the write panicked")?
     }
 
+    /// Runs `work` on one snapshot, through the writer. That keeps its cached pages across this process's own commits,
+    /// where a reader would have to fetch them again.
+    pub async fn read_between_writes<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.writer.submit(|writer| work(&*writer.connection.transaction()?)).await.context("the read panicked")?
+    }
+
     /// The shared pool of readers.
     pub fn readers(&self) -> &Readers {
         &self.readers
