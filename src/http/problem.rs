@@ -54,21 +54,13 @@ impl Code {
     }
 
     pub fn because(self, detail: impl Display) -> Problem {
-        let status = self.status();
         // An error may quote the input, which can be megabytes long.
-        let detail = format!("{:.1000}", detail.to_string());
-        Problem {
-            title: status.canonical_reason().unwrap_or_default(),
-            status: status.as_u16(),
-            code: self,
-            detail,
-            line: None,
-        }
+        Problem { title: "", status: 0, code: self, detail: format!("{:.1000}", detail.to_string()), line: None }
     }
 }
 
 /// An error.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct Problem {
     title: &'static str,
     status: u16,
@@ -94,18 +86,25 @@ impl Problem {
         }
         Code::Unavailable.because("the store did not answer; the server's log has the cause")
     }
-}
 
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        let status = self.code.status();
+    /// It as a response, which also carries it for a layer that would answer otherwise.
+    pub fn answer(mut self, status: StatusCode) -> Response {
+        (self.status, self.title) = (status.as_u16(), status.canonical_reason().unwrap_or_default());
         let mut response = (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], to_json(&self)).into_response();
         response.headers_mut().extend(match status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
             StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
             _ => None,
         });
+        response.extensions_mut().insert(self);
         response
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = self.code.status();
+        self.answer(status)
     }
 }
 

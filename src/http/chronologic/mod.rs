@@ -43,10 +43,9 @@ pub fn routes() -> Router<Shared> {
 
 /// The client raises an error on every status above 400, and takes 400 itself in silence.
 async fn heeded(mut response: Response) -> Response {
-    if response.status() == StatusCode::BAD_REQUEST {
-        *response.status_mut() = StatusCode::UNPROCESSABLE_ENTITY;
-    }
-    response
+    let problem =
+        response.extensions_mut().remove::<Problem>().filter(|_| response.status() == StatusCode::BAD_REQUEST);
+    problem.map_or(response, |problem| problem.answer(StatusCode::UNPROCESSABLE_ENTITY))
 }
 
 /// Fields that are not sent stay as they are, as columns of a row did.

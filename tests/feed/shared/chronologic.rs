@@ -43,7 +43,7 @@ async fn its_client_gets_the_answers_that_it_expects() {
     api.send("POST", "/event?fanout=1", post("new one", "again", json!([]))).await.is(409);
     api.send("POST", "/event?fanout=1&force_timestamp=1000", post("old", "hi", json!(["ada"]))).await.is(201);
     api.send("POST", "/event?fanout=0", post("quiet", "hi", json!(["ada"]))).await.is(201);
-    api.send("POST", "/event", "key=bad&data=nonsense").await.is(422);
+    assert_eq!(api.send("POST", "/event", "key=bad&data=nonsense").await.is(422)["status"], 422);
     for n in 0..5 {
         api.send(
             "POST",
