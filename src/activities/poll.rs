@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use reqwest::{
     Client, Error, StatusCode,
     header::{ETAG, HeaderMap, IF_NONE_MATCH},
@@ -76,8 +76,7 @@ impl Poll {
 
     /// Waits for the server. A URL may hold a key, so errors leave it out.
     async fn heard<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
-        let heard =
-            timeout(self.stall, step).await.map_err(|_| anyhow!("the server sent nothing for {:?}", self.stall))?;
+        let heard = timeout(self.stall, step).await.map_err(|_| web::stalled(self.stall))?;
         Ok(heard.map_err(Error::without_url)?)
     }
 }

@@ -15,7 +15,7 @@ use tokio_tungstenite::{
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
-use crate::model::limits::BODY_BYTES;
+use crate::{model::limits::BODY_BYTES, runtime::web::stalled};
 
 pub struct Socket {
     pub url: String,
@@ -40,12 +40,11 @@ impl Socket {
     }
 
     pub async fn perform(self, stop: CancellationToken, context: Context) -> Result<()> {
-        let stalled = || anyhow!("the server sent nothing for {:?}", self.stall);
         // The default buffer, times thousands of mostly idle sockets, would be most of a runner's memory.
         let limits = WebSocketConfig::default().max_message_size(Some(BODY_BYTES)).read_buffer_size(8 * 1024);
         let connect = timeout(self.stall, connect_async_with_config(self.request()?, Some(limits), true));
         let Some(connected) = stop.run_until_cancelled(connect).await else { return Ok(()) };
-        let (mut outgoing, incoming) = connected.map_err(|_| stalled())??.0.split();
+        let (mut outgoing, incoming) = connected.map_err(|_| stalled(self.stall))??.0.split();
         for text in &self.send {
             outgoing.send(Message::text(text)).await?;
         }
@@ -56,7 +55,7 @@ impl Socket {
         loop {
             let frames = tokio::select! {
                 () = stop.cancelled() => return Ok(outgoing.close().await?),
-                () = sleep_until(heard + self.stall) => return Err(stalled()),
+                () = sleep_until(heard + self.stall) => return Err(stalled(self.stall)),
                 _ = pings.tick() => {
                     outgoing.send(Message::Ping(Default::default())).await?;
                     continue;

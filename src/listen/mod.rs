@@ -108,7 +108,8 @@ async fn open(
         }
     }
     // A queue that we did not declare may lack a single active consumer. On a classic one, `exclusive` does the same.
-    let (exclusive, was_free) = (ordered && queues.adopted, queues.consumers(&connection).await? == 0);
+    let exclusive = ordered && queues.adopted;
+    let was_free = exclusive && queues.consumers(&connection).await? == 0;
     let consumer = match attach(&connection, queues, prefetch, exclusive).await? {
         // Nobody has it, so it refuses because it has a single active consumer after all.
         None if was_free && queues.consumers(&connection).await? == 0 => {

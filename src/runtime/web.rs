@@ -19,3 +19,8 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let until = || Timestamp::now().duration_until(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()).try_into().ok();
     text.parse().ok().map(Duration::from_secs).or_else(until)
 }
+
+/// The error of a server that has been silent for `stall`.
+pub fn stalled(stall: Duration) -> anyhow::Error {
+    anyhow::anyhow!("the server sent nothing for {stall:?}")
+}
