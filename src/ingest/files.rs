@@ -1,30 +1,28 @@
-//! Files, folders and standard input: one thread unpacks and parses while the last batch is being stored.
+//! Files, folders and standard input: one batch is parsed while the last is stored and the one before is passed on.
 
 use std::{
-    fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
 use indicatif::ProgressBar;
 use itertools::Itertools;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Batch, Hints, Ingest, Report, Splitter, format::Fault, sink::Sink, unpack};
+use super::{Batch, Hints, Ingest, Report, format::Fault, reader, sink::Sink, unpack};
 
 /// Chunks that may wait for the store, and that share a commit.
 const CHUNKS: usize = 64;
-const READ_BYTES: usize = 1 << 20;
 /// After a stop, how long a pipe that has gone quiet is waited for.
 const LAST_CALL: Duration = Duration::from_millis(250);
 
 /// Some files to read, each of which is known to be there.
 pub struct Files {
-    /// Each path as it was named, and the files that it stands for.
-    named: Vec<(PathBuf, Vec<PathBuf>)>,
+    named: Vec<reader::Named>,
     /// Their size.
     pub bytes: u64,
 }
@@ -71,106 +69,32 @@ impl Ingest {
         let sink = Sink::new(self, name, &self.sources.0.get(name).cloned().unwrap_or_default(), report, None, stop)?;
         sink.prepare().await?;
         let (chunks, mut parsed) = mpsc::channel(CHUNKS);
-        let mut reader = Reader {
-            chunks,
-            hints,
-            stop: stop.clone(),
-            buffer: vec![0; READ_BYTES],
-            found: false,
-            folder: String::new(),
-        };
-        let progress = progress.clone();
-        let reader = tokio::task::spawn_blocking(move || reader.all(&files, &progress));
-        loop {
+        let (progress, halt) = (progress.clone(), stop.clone());
+        let reader = tokio::task::spawn_blocking(move || reader::read(&files.named, hints, &chunks, &progress, halt));
+        let mut store_next = async || {
             let mut chunks = Vec::new();
             let received = match stop.run_until_cancelled(parsed.recv_many(&mut chunks, CHUNKS)).await {
                 Some(received) => received,
                 None => timeout(LAST_CALL, parsed.recv_many(&mut chunks, CHUNKS)).await.unwrap_or(0),
             };
             if received == 0 {
-                break;
+                return Ok(None);
             }
             let batch: Batch = chunks.into_iter().collect();
             batch.unreadable.iter().for_each(|Fault { place, cause }| remark(&format!("{place}: {cause}")));
             batch.remarks.iter().for_each(|text| remark(text));
-            sink.take(batch).await.context("the files were not read to their end; it is safe to run again")?;
-        }
+            sink.store(batch).await.map(Some)
+        };
+        let all = async {
+            let mut next = store_next().await?;
+            while let Some(stored) = next {
+                // A failure to store waits for the batch before to be counted and passed on.
+                next = tokio::try_join!(biased; store_next().map(Ok), sink.pass_on(stored))?.0?;
+            }
+            anyhow::Ok(())
+        };
+        all.await.context("the files were not read to their end; it is safe to run again")?;
         ensure!(!stop.is_cancelled(), "stopped before the end; what was read is stored, and it is safe to run again");
         Ok(reader.await??)
-    }
-}
-
-struct Reader {
-    chunks: mpsc::Sender<Batch>,
-    hints: Hints,
-    stop: CancellationToken,
-    buffer: Vec<u8>,
-    /// Whether the path that is being read has had a post or a delete.
-    found: bool,
-    /// That of the last text.
-    folder: String,
-}
-
-impl Reader {
-    fn all(&mut self, files: &Files, progress: &ProgressBar) -> io::Result<()> {
-        for (named, files) in &files.named {
-            self.found = false;
-            if named == Path::new("-") {
-                unpack::visit(self, "-", true, &mut progress.wrap_read(io::stdin()))?;
-            }
-            for path in files {
-                let name = path.display().to_string();
-                match File::open(path) {
-                    Ok(file) => unpack::visit_file(self, &name, path == named, &mut progress.wrap_read(file))?,
-                    Err(error) => unpack::Visitor::fault(self, &name, error)?,
-                }
-            }
-            if !self.found {
-                self.send(Batch { remarks: vec![format!("{} holds no posts", named.display())], ..Batch::default() })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn send(&mut self, chunk: Batch) -> io::Result<()> {
-        self.found |= !(chunk.posts.is_empty() && chunk.markers.is_empty());
-        self.chunks.blocking_send(chunk).map_err(|_| io::ErrorKind::ConnectionAborted.into())
-    }
-}
-
-impl unpack::Visitor for Reader {
-    fn text(&mut self, name: &str, text: &mut dyn Read) -> io::Result<()> {
-        // An archive's owner wrote the posts beside its `account.js`, and no others.
-        let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
-        if folder != self.folder {
-            (self.hints.owner, self.folder) = (None, folder.into());
-        }
-        let mut splitter = Splitter::new(name);
-        loop {
-            if self.stop.is_cancelled() {
-                return Err(io::ErrorKind::ConnectionAborted.into());
-            }
-            let read = text.read(&mut self.buffer);
-            let length = *read.as_ref().unwrap_or(&0);
-            splitter.push(&self.buffer[..length], length == 0);
-            while let Some(mut chunk) = splitter.chunk(&mut self.hints) {
-                // What a stream said of its own state, long ago.
-                chunk.remarks.clear();
-                self.send(chunk)?;
-            }
-            if length == 0 {
-                return read.map(drop);
-            }
-        }
-    }
-
-    fn fault(&mut self, name: &str, error: io::Error) -> io::Result<()> {
-        if self.stop.is_cancelled() || self.chunks.is_closed() {
-            return Err(error);
-        }
-        self.send(Batch {
-            unreadable: vec![Fault { place: name.into(), cause: error.to_string() }],
-            ..Batch::default()
-        })
     }
 }

@@ -7,6 +7,7 @@ mod files;
 mod format;
 mod live;
 mod mirror;
+mod reader;
 mod report;
 mod settings;
 mod sink;

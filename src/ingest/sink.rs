@@ -30,6 +30,12 @@ pub struct Sink<'a> {
     stop: CancellationToken,
 }
 
+/// A batch that is durable.
+pub struct Stored {
+    account: Account,
+    kept: Vec<(Vec<Post>, Markers)>,
+}
+
 impl<'a> Sink<'a> {
     pub fn new(
         ingest: &'a Ingest,
@@ -56,6 +62,11 @@ impl<'a> Sink<'a> {
 
     /// Returns once the batch is durable and the action is done with it.
     pub async fn take(&self, batch: Batch) -> Result<()> {
+        self.pass_on(self.store(batch).await?).await
+    }
+
+    /// The first half of [`Sink::take`].
+    pub async fn store(&self, batch: Batch) -> Result<Stored> {
         let (read, unreadable) = (batch.len() as u64, batch.unreadable.len() as u64);
         let mut account =
             Account { read, notices: batch.notices + batch.markers.len() as u64, unreadable, ..Account::default() };
@@ -78,6 +89,11 @@ impl<'a> Sink<'a> {
                 kept.push((posts, markers));
             }
         }
+        Ok(Stored { account, kept })
+    }
+
+    /// The second half, which may run beside the first half of the next batch.
+    pub async fn pass_on(&self, Stored { account, kept }: Stored) -> Result<()> {
         self.count(account).await;
         for (posts, markers) in kept {
             self.send_on(posts, &markers).await?;
@@ -94,7 +110,11 @@ impl<'a> Sink<'a> {
         let wanted = self.mirrors_posts || self.action.is_some();
         let posts = if wanted { self.insist(|| self.ingest.posts.allowed(&posts)).await? } else { Vec::new() };
         if let Some(feed) = self.mirror {
-            self.insist(|| mirror::apply(feed, if self.mirrors_posts { &posts } else { &[] }, markers)).await?;
+            let posts = if self.mirrors_posts { &posts[..] } else { &[] };
+            self.insist(|| mirror::apply(feed, posts, markers)).await?;
+            if let Some((posts, markers)) = self.insist(|| self.ingest.posts.overtaken(posts)).await? {
+                self.insist(|| mirror::apply(feed, &posts, &markers)).await?;
+            }
         }
         let Some(action) = &self.action else { return Ok(()) };
         for messages in posts.iter().map(|post| self.message(post)).collect_vec().chunks(action.appetite()) {

@@ -4,6 +4,11 @@
 
 use memchr::{memchr, memchr_iter};
 use serde::de::{Deserialize, IgnoredAny};
+use serde_json::{
+    StreamDeserializer,
+    de::{Read, SliceRead, StrRead},
+};
+use simdutf8::compat::from_utf8;
 
 use super::{
     Batch, Hints,
@@ -15,6 +20,8 @@ use crate::model::limits::BODY_BYTES;
 const CHUNK: usize = 256;
 /// A record that is unfinished at this size is tried again only as it grows by a quarter, so that time stays linear.
 const SMALL_BYTES: usize = 64 * 1024;
+/// The most that is checked for UTF-8 for one chunk.
+const SWEEP_BYTES: usize = 2 << 20;
 /// The longest `NAME =` before the array of a script, and the deepest indent of a record.
 const LEAD_BYTES: usize = 100;
 
@@ -57,15 +64,16 @@ impl Splitter {
 
     /// The next few records, of those that are complete.
     pub fn chunk(&mut self, hints: &mut Hints) -> Option<Batch> {
-        let mut batch = Batch::default();
-        while batch.len() < CHUNK
-            && let Some(length) = self.step(hints, &mut batch)
-        {
+        let (mut batch, buffer, from) = (Batch::default(), std::mem::take(&mut self.buffer), self.start);
+        let checked = utf8_start(&buffer[from..]);
+        while batch.len() < CHUNK {
+            let rest = Rest { bytes: &buffer[self.start..], text: checked.get(self.start - from..).unwrap_or("") };
+            let Some(length) = self.step(rest, hints, &mut batch) else { break };
             // The faults inside a page do not know where the page is.
             for fault in batch.unreadable.iter_mut().rev().take_while(|fault| fault.place.is_empty()) {
                 fault.place = self.place();
             }
-            let passed = &self.buffer[self.start..][..length];
+            let passed = &rest.bytes[..length];
             self.line += memchr_iter(b'\n', passed).count() as u64;
             self.indent = match passed {
                 [.., b'\n'] => 0,
@@ -74,12 +82,13 @@ impl Splitter {
             };
             (self.start, self.wait_for) = (self.start + length, 0);
         }
+        self.buffer = buffer;
         (batch.len() > 0).then_some(batch)
     }
 
     /// Deals with what comes next and gives its length, or `None` if more must arrive first.
-    fn step(&mut self, hints: &mut Hints, batch: &mut Batch) -> Option<usize> {
-        let rest = &self.buffer[self.start..];
+    fn step(&mut self, unread: Rest<'_>, hints: &mut Hints, batch: &mut Batch) -> Option<usize> {
+        let rest = unread.bytes;
         if let Some(indent) = self.lost {
             let found = next_record(rest, indent);
             self.lost = self.lost.filter(|_| found.is_none());
@@ -88,7 +97,7 @@ impl Splitter {
         let cause = match rest.first()? {
             b' ' | b'\t' | b'\r' | b'\n' | b',' | b';' | b'[' | b']' => return Some(1),
             b'{' if !self.ended && rest.len() < self.wait_for && !rest.trim_ascii_end().ends_with(b"}") => return None,
-            b'{' => match record(rest, hints, batch) {
+            b'{' => match record(unread, hints, batch) {
                 Ok((length, Ok(()))) => return Some(length),
                 Ok((length, Err(cause))) => {
                     self.fault(batch, cause);
@@ -129,22 +138,36 @@ impl Splitter {
     }
 }
 
-/// Reads the object that `text` begins with. Gives its length, and why it was of no use if it was not.
-fn record(text: &[u8], hints: &mut Hints, batch: &mut Batch) -> serde_json::Result<(usize, Result<(), String>)> {
+/// What is unread, and the start of that as text. Checking UTF-8 in one sweep spares the parser a fifth of its time.
+#[derive(Clone, Copy)]
+struct Rest<'a> {
+    bytes: &'a [u8],
+    text: &'a str,
+}
+
+fn utf8_start(bytes: &[u8]) -> &str {
+    let bytes = &bytes[..bytes.len().min(SWEEP_BYTES)];
+    from_utf8(bytes).or_else(|error| from_utf8(&bytes[..error.valid_up_to()])).unwrap_or_default()
+}
+
+/// Reads the object that `rest` begins with. Gives its length, and why it was of no use if it was not.
+fn record(rest: Rest<'_>, hints: &mut Hints, batch: &mut Batch) -> serde_json::Result<(usize, Result<(), String>)> {
     // The parser takes a number that is cut off after one of these for a wrong one, and not for an unfinished one.
-    let text = &text[..text.len() - text.iter().rev().take(2).take_while(|byte| b"-+.eE".contains(byte)).count()];
-    let (length, read) = match first::<Fields>(text) {
+    let cut = rest.bytes.iter().rev().take(2).take_while(|byte| b"-+.eE".contains(byte)).count();
+    let text = &rest.bytes[..rest.bytes.len() - cut];
+    let fields = first::<Fields>(StrRead::new(rest.text)).or_else(|_| first(SliceRead::new(text)));
+    let (length, read) = match fields {
         Ok((fields, length)) => (length, fields.read(&text[..length], hints, batch)),
         Err(error) if error.is_eof() => return Err(error),
-        Err(error) => (first::<IgnoredAny>(text)?.1, Err(error.into())),
+        Err(error) => (first::<IgnoredAny>(SliceRead::new(text))?.1, Err(error.into())),
     };
     let describe = |error: anyhow::Error| error.downcast_ref().map_or_else(|| format!("{error:#}"), without_place);
     Ok((length, read.map_err(|error| format!("{:.300}", describe(error)))))
 }
 
-fn first<'a, T: Deserialize<'a>>(text: &'a [u8]) -> serde_json::Result<(T, usize)> {
-    let mut values = serde_json::Deserializer::from_slice(text).into_iter();
-    let value = values.next().expect("the text begins with a brace")?;
+fn first<'a, T: Deserialize<'a>>(text: impl Read<'a>) -> serde_json::Result<(T, usize)> {
+    let mut values = StreamDeserializer::new(text);
+    let value = values.next().unwrap_or_else(|| Err(serde::de::Error::custom("it is empty")))?;
     Ok((value, values.byte_offset()))
 }
 

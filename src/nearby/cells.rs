@@ -1,6 +1,6 @@
 //! The geometry of the index: H3 cells of about 1 km across, in areas of 49 of them.
 
-use std::f64::consts::PI;
+use std::{f64::consts::PI, fmt::Write};
 
 use foldhash::HashSet;
 use h3o::{CellIndex, LatLng, Resolution};
@@ -47,7 +47,9 @@ pub struct Rank(pub String);
 
 impl Rank {
     pub(super) fn new(time: Time, key: &str) -> Self {
-        Self(format!("{:016x}{key}", time.micros().cast_unsigned() ^ (1 << 63)))
+        let mut rank = String::with_capacity(16 + key.len());
+        write!(rank, "{:016x}{key}", time.micros().cast_unsigned() ^ (1 << 63)).expect("a string takes any text");
+        Self(rank)
     }
 
     pub(super) fn key(&self) -> Option<Key> {

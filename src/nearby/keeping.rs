@@ -6,9 +6,9 @@
 use std::borrow::Cow;
 
 use anyhow::Result;
-use itertools::Itertools;
+use foldhash::HashMap;
 
-use super::{Marker, Markers, Post, Posts, cells::Filing, store::Row};
+use super::{Marker, Markers, Post, Posts, Serial, store::Row};
 use crate::model::Key;
 
 /// Posts of marked authors that are in hand at once.
@@ -38,23 +38,53 @@ impl Posts {
         let candidates = posts.iter().filter(|post| wanted(post));
         let (count, generation) = (candidates.clone().count(), self.store.generation().await?);
         let standing = if generation == 0 { Markers::default() } else { self.markers(candidates.clone()).await? };
-        let allowed = candidates.filter_map(|post| standing.allow(post)).collect_vec();
-        let withdrawn = count - allowed.len();
-        let rows = allowed.into_iter().filter(|post| wanted(post)).map(|post| self.row(post)).collect_vec();
-        let offered = rows.len();
-        let stored = if rows.is_empty() { 0 } else { self.store.insert(rows).await? };
+        let (mut rows, mut withdrawn) = (Vec::with_capacity(count), count);
+        let allowed = candidates.filter_map(|post| standing.allow(post)).inspect(|_| withdrawn -= 1);
+        rows.extend(allowed.filter(|post| wanted(post)).map(|post| self.row(post)));
+        let edits = rows.iter().filter(|row| !row.post.data.version.is_zero()).map(|row| Post::clone(&row.post));
+        let (offered, edits) = (rows.len(), edits.collect());
+        let mut stored = if rows.is_empty() { 0 } else { self.store.insert(rows).await? };
         if stored > 0 && self.store.generation().await? != generation {
             let keys = posts.iter().map(|post| post.key.clone()).collect();
             self.enforce(&self.markers(posts).await?, self.store.posts(keys).await?).await?;
         }
+        if stored < offered as u64 {
+            stored = (stored + self.insist(edits, everything).await?).min(offered as u64);
+        }
         let (withdrawn, unlocated) = (withdrawn as u64, (posts.len() - withdrawn - offered) as u64);
         Ok(Kept { stored, duplicates: offered as u64 - stored, unlocated, withdrawn, markers })
+    }
+
+    /// Stores again those of `edits` that an older version kept out: another writer can bring one at the last moment.
+    async fn insist(&self, mut edits: Vec<Post>, everything: bool) -> Result<u64> {
+        if !edits.is_empty() {
+            let found = self.store.posts(edits.iter().map(|edit| edit.key.clone()).collect()).await?;
+            let mut held: HashMap<_, _> = found.into_iter().map(|post| (post.key, post.data.version)).collect();
+            edits.retain(|edit| held.insert(edit.key.clone(), Serial::MAX) < Some(edit.data.version));
+        }
+        Ok(if edits.is_empty() { 0 } else { Box::pin(self.keep(&edits, &[], everything)).await?.stored })
     }
 
     /// What the markers leave of `posts`.
     pub async fn allowed(&self, posts: &[Post]) -> Result<Vec<Post>> {
         let markers = self.markers(posts).await?;
         Ok(posts.iter().filter_map(|post| markers.allow(post)).map(Cow::into_owned).collect())
+    }
+
+    /// If markers have come to forbid any of `posts`, those markers, and what is now stored in the place of those posts.
+    /// Whoever copies posts elsewhere asks this afterwards, since whoever marked may have looked there too early.
+    pub async fn overtaken(&self, posts: &[Post]) -> Result<Option<(Vec<Post>, Markers)>> {
+        if posts.is_empty() || self.store.generation().await? == 0 {
+            return Ok(None);
+        }
+        let markers = self.markers(posts).await?;
+        let forbidden =
+            Vec::from_iter(posts.iter().filter(|post| !matches!(markers.allow(post), Some(Cow::Borrowed(_)))));
+        if forbidden.is_empty() {
+            return Ok(None);
+        }
+        let stored = self.store.posts(forbidden.iter().map(|post| post.key.clone()).collect()).await?;
+        Ok(Some((self.allowed(&stored).await?, self.markers(forbidden).await?)))
     }
 
     async fn markers(&self, posts: impl IntoIterator<Item = &Post>) -> Result<Markers> {
@@ -92,7 +122,7 @@ impl Posts {
         let (mut gone, mut changed) = (Vec::new(), Vec::new());
         for post in &stored {
             match markers.allow(post) {
-                None => gone.push(post.key.clone()),
+                None => gone.push((post.key.clone(), post.data.version)),
                 Some(allowed @ Cow::Owned(_)) => changed.push(self.row(allowed)),
                 Some(_) => {}
             }
@@ -101,8 +131,7 @@ impl Posts {
     }
 
     fn row<'a>(&self, post: Cow<'a, Post>) -> Row<'a> {
-        let spot = post.spot(self.settings.max_place_km * 1000.0);
-        Row { filing: spot.map(|spot| Filing::new(spot, post.time, &post.key)), post }
+        Row { spot: post.spot(self.settings.max_place_km * 1000.0), post }
     }
 }
 

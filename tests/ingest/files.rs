@@ -4,13 +4,13 @@ use std::{io::Write, process::Stdio};
 
 use event_platform::{
     model::{Location, Time},
-    nearby::Search,
+    nearby::{Marker, Post, Search, Serial},
 };
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::counts;
-use crate::support::{Site, lines, tweet};
+use crate::support::{Site, eventually, lines, pause, tweet};
 
 fn tweets(ids: std::ops::Range<u64>) -> Vec<u8> {
     lines(ids.map(|id| tweet(id, 30.0, -97.0))).into()
@@ -171,4 +171,48 @@ async fn a_search_beside_a_crowd_ends_its_page_early_and_still_finds_the_rest() 
     let first = page(None).await;
     let second = page(first.next.as_deref()).await;
     assert_eq!((first.events.len(), &*second.events[0].post.key, second.next), (0, "test:0", None));
+}
+
+#[tokio::test]
+async fn bytes_that_are_not_utf8_spoil_only_a_post_whose_text_has_them() {
+    let site = Site::embedded();
+    let latin1 = |id, field: &str| {
+        let mut post = tweet(id, 30.0, -97.0);
+        post[field] = json!("caf~");
+        Vec::from_iter(lines([post]).bytes().map(|byte| if byte == b'~' { 0xE9 } else { byte }))
+    };
+    let mut last = tweet(4, 30.0, -97.0);
+    last["text"] = json!("café & &lt;tea&gt; &");
+    site.write("mixed.json", [tweets(1..2), latin1(2, "source"), latin1(3, "text"), lines([last]).into()].concat());
+    let output = site.run("ingest mixed.json --json").await;
+    output.fails_with("mixed.json:3: invalid unicode");
+    assert_eq!(counts(&output.stdout), [3, 0, 0, 0, 1]);
+    assert_eq!(site.posts().await[2]["data"]["text"], "café & <tea> &");
+}
+
+#[tokio::test]
+async fn a_post_that_is_deleted_or_edited_on_its_way_into_the_feeds_does_not_stay_there() {
+    let site = Site::embedded();
+    site.write("platform.toml", "source.files = { type = 'files', action.feed = true }");
+    let mut ingest =
+        site.command("ingest -").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut pipe = ingest.stdin.take().unwrap();
+    pipe.write_all(&tweets(1..2)).unwrap();
+    site.comes_to_hold(1).await;
+    let events = async || site.run("feed export").await.ok();
+    eventually("the first post was in the feeds", async || events().await.contains("twitter:1")).await;
+
+    let feeds = rusqlite::Connection::open(site.path("data/feeds.db")).unwrap();
+    feeds.execute_batch("BEGIN IMMEDIATE").unwrap();
+    pipe.write_all(&tweets(2..4)).unwrap();
+    site.comes_to_hold(3).await;
+    pause(500).await;
+    let mut edit: Post = serde_json::from_value(site.posts().await.remove(2)).unwrap();
+    (edit.data.text, edit.data.version) = ("on second thoughts".into(), Serial(9));
+    let posts = site.settings(&[]).open_posts().await.unwrap();
+    posts.keep(&[edit], &[Marker::deleted("twitter:2".parse().unwrap())], false).await.unwrap();
+    drop((feeds, pipe));
+    assert!(ingest.wait().unwrap().success());
+    let events = events().await;
+    assert!(!events.contains("twitter:2") && events.contains("on second thoughts"), "{events}");
 }

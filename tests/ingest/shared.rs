@@ -1,8 +1,10 @@
 //! What every store of posts promises.
 
+use std::time::Duration;
+
 use event_platform::{
     model::{Location, Time},
-    nearby::{Content, Post, Search, distance},
+    nearby::{Content, Post, Search, Serial, distance},
 };
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -103,6 +105,34 @@ async fn what_is_taken_back_stays_so_in_any_order_and_on_replay() {
             rng.shuffle(&mut records);
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_is_kept_when_another_writer_brings_the_first_version_at_the_same_moment() {
+    let site = Site::with_posts_on(STORE);
+    let open = async || site.settings(&[]).open_posts().await.unwrap();
+    let (one, other) = (open().await, open().await);
+    one.prepare().await.unwrap();
+    let version = |id: usize, version| Post {
+        key: format!("test:{id}").parse().unwrap(),
+        time: Time::from_micros(1),
+        data: Content { version: Serial(version), ..Content::default() },
+        author: None,
+        location: Location::observed(1.0, 2.0),
+    };
+    for id in 0..300 {
+        let (first, edit) = ([version(id, 0)], [version(id, 1)]);
+        let late = async {
+            tokio::task::spawn_blocking(move || std::thread::sleep(Duration::from_micros(id as u64 * 10)))
+                .await
+                .unwrap();
+            one.keep(&first, &[], false).await
+        };
+        let (_, edited) = tokio::try_join!(late, other.keep(&edit, &[], false)).unwrap();
+        assert_eq!((edited.stored, edited.duplicates), (1, 0), "post {id}");
+    }
+    let versions = site.posts().await.iter().map(|post| post["data"]["version"].to_string()).counts();
+    assert_eq!(versions, [(r#""1""#.into(), 300)].into());
 }
 
 #[tokio::test]

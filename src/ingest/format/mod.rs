@@ -95,7 +95,9 @@ fn fits(Post { data, author, .. }: &Post) -> bool {
 
 impl FromIterator<Self> for Batch {
     fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
-        parts.into_iter().fold(Self::default(), |mut whole, part| {
+        let parts = Vec::from_iter(parts);
+        let posts = Vec::with_capacity(parts.iter().map(|part| part.posts.len()).sum());
+        parts.into_iter().fold(Self { posts, ..Self::default() }, |mut whole, part| {
             whole.posts.extend(part.posts);
             whole.markers.extend(part.markers);
             whole.notices += part.notices;

@@ -1,5 +1,6 @@
 //! What Twitter's three formats share: keys, links, escapes, points and boxes.
 
+use itoa::Buffer;
 use serde::Deserialize;
 
 use super::{Degrees, Text};
@@ -29,10 +30,9 @@ impl From<Tweet> for Post {
         let plain = |handle: &&str| {
             !handle.is_empty() && handle.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
-        let url = format!("https://x.com/{}/status/{id}", handle.filter(plain).unwrap_or("i"));
-        let unescape =
-            |text: String, (entity, plain)| if text.contains(entity) { text.replace(entity, plain) } else { text };
-        let text = [("&lt;", "<"), ("&gt;", ">"), ("&amp;", "&")].into_iter().fold(text, unescape);
+        let url =
+            ["https://x.com/", handle.filter(plain).unwrap_or("i"), "/status/", Buffer::new().format(id.0)].concat();
+        let text = if text.contains('&') { unescape(&text) } else { text };
         let first = first.unwrap_or(id);
         let version = if first == id { Serial(0) } else { id };
         let data = Content { text, url, lang, reply_to: reply_to.map(post_key), place, version, source: String::new() };
@@ -40,12 +40,26 @@ impl From<Tweet> for Post {
     }
 }
 
+fn unescape(text: &str) -> String {
+    let (mut parts, mut plain) = (text.split('&'), String::with_capacity(text.len()));
+    plain.extend(parts.next());
+    for part in parts {
+        let known = |(entity, sign)| Some([sign, part.strip_prefix(entity)?]);
+        plain.extend([("lt;", "<"), ("gt;", ">"), ("amp;", "&")].into_iter().find_map(known).unwrap_or(["&", part]));
+    }
+    plain
+}
+
+fn key(prefix: &str, id: Serial) -> Key {
+    Key::new([prefix, Buffer::new().format(id.0)].concat()).expect("an id is short")
+}
+
 pub fn post_key(id: Serial) -> Key {
-    Key::new(format!("twitter:{id}")).expect("an id is short")
+    key("twitter:", id)
 }
 
 pub fn user_key(id: Serial) -> Key {
-    Key::new(format!("twitter:user:{id}")).expect("an id is short")
+    key("twitter:user:", id)
 }
 
 pub fn author(id: Serial, handle: Option<Text>, name: Option<Text>) -> Author {

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use super::cells::{Filing, Rank};
-use super::{Marker, Post};
+use super::{Marker, Post, Serial};
 use crate::model::{Key, Location, Time};
 
 /// A database that holds posts. Answers come in no order, and leave out what is not there.
@@ -22,8 +22,8 @@ pub trait Store: Send + Sync {
     /// Adds the rows whose keys are new, durably, and counts them.
     async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64>;
 
-    /// Removes some posts, and replaces others if they are still there.
-    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row<'_>>) -> Result<()>;
+    /// Removes some posts and replaces others, each only if it is still there in that version.
+    async fn amend(&self, gone: Vec<(Key, Serial)>, changed: Vec<Row<'_>>) -> Result<()>;
 
     /// Removes the posts that are selected, and counts them.
     async fn delete(&self, selection: Selection) -> Result<u64>;
@@ -59,12 +59,19 @@ pub trait Store: Send + Sync {
     fn dump_markers(&self) -> BoxStream<'_, Result<Marker>>;
 }
 
-/// A post, and its place in the index if it has one.
+/// A post on its way into a store.
 pub struct Row<'a> {
     /// The post.
     pub post: Cow<'a, Post>,
-    /// Its place.
-    pub filing: Option<Filing>,
+    /// Where the search finds it.
+    pub spot: Option<Location>,
+}
+
+impl Row<'_> {
+    /// Its place in the index.
+    pub fn filing(&self) -> Option<Filing> {
+        self.spot.map(|spot| Filing::new(spot, self.post.time, &self.post.key))
+    }
 }
 
 /// A stretch of the index.

@@ -5,12 +5,12 @@ use std::{cmp::Reverse, collections::BinaryHeap, num::NonZero, path::PathBuf};
 use anyhow::Result;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use rusqlite::{Connection, OptionalExtension, Statement};
+use rusqlite::{Connection, OptionalExtension, Statement, types::ValueRef};
 use smol_str::SmolStr;
 
 use super::{Filing, Rank, Row, Selection, Store, Window};
 use crate::{
-    model::{Key, Location, to_json},
+    model::{Key, Location},
     nearby::{Marker, Post, Serial, cells},
     runtime::sqlite::Database,
 };
@@ -19,7 +19,9 @@ use crate::{
 pub const FILE: &str = "posts.db";
 const MIGRATIONS: &[&str] = &[include_str!("posts_1.sql"), include_str!("posts_2.sql")];
 /// The posts in a run. Finding an author's posts takes a seek in each.
-const RUN: i64 = 1 << 18;
+const RUN: i64 = 1 << 16;
+/// What most posts' JSON has beside their text.
+const BODY_BYTES: usize = 480;
 const WRITTEN_BY: &str = "
     WITH RECURSIVE runs (run) AS (
         SELECT min(run) FROM posts UNION ALL SELECT run + 1 FROM runs WHERE run < (SELECT max(run) FROM posts))
@@ -79,14 +81,16 @@ impl Store for Sqlite {
         tokio::join!(biased; self.database.write(insert), spell).0
     }
 
-    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row<'_>>) -> Result<()> {
+    async fn amend(&self, gone: Vec<(Key, Serial)>, changed: Vec<Row<'_>>) -> Result<()> {
         let changed = Vec::from_iter(changed.into_iter().map(Columns::from));
         let amend = move |db: &Connection| {
-            let mut delete = db.prepare_cached("DELETE FROM posts WHERE key = ?")?;
-            gone.iter().try_for_each(|key| delete.execute([&**key]).map(drop))?;
+            let mut delete = db.prepare_cached(
+                "DELETE FROM posts WHERE key = ? AND CAST(coalesce(body ->> '$.data.version', 0) AS INTEGER) = ?",
+            )?;
+            gone.iter().try_for_each(|(key, version)| delete.execute((&**key, version.0)).map(drop))?;
             let mut update = db.prepare_cached(
                 "UPDATE posts SET (source, time, author, cell, rank, lat, lon, body) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-                 WHERE key = ?1",
+                 WHERE key = ?1 AND body ->> '$.data.version' IS ?9 ->> '$.data.version'",
             )?;
             changed.iter().try_for_each(|row| row.write(&mut update).map(drop))
         };
@@ -214,20 +218,16 @@ struct Columns {
     micros: i64,
     author: Option<Key>,
     filing: Option<Filing>,
-    body: Box<str>,
+    body: Vec<u8>,
 }
 
 impl From<Row<'_>> for Columns {
-    fn from(Row { post, filing }: Row<'_>) -> Self {
+    fn from(row: Row<'_>) -> Self {
+        let (filing, post) = (row.filing(), row.post);
         let (key, source, micros) = (post.key.clone(), SmolStr::new(&post.data.source), post.time.micros());
-        Self {
-            key,
-            source,
-            micros,
-            author: post.author.as_ref().map(|author| author.key.clone()),
-            filing,
-            body: to_json(&post).into(),
-        }
+        let mut body = Vec::with_capacity(post.data.text.len() + BODY_BYTES);
+        serde_json::to_writer(&mut body, &post).expect("a post is JSON");
+        Self { key, source, micros, author: post.author.as_ref().map(|author| author.key.clone()), filing, body }
     }
 }
 
@@ -236,6 +236,7 @@ impl Columns {
         let Self { key, source, micros, author, filing, body } = self;
         let (cell, rank) = filing.as_ref().map(|filing| (filing.cell, &filing.rank.0)).unzip();
         let (lat, lon) = filing.as_ref().map(|filing| (filing.spot.lat(), filing.spot.lon())).unzip();
+        let body = ValueRef::Text(body);
         Ok(statement.execute((&**key, &**source, micros, author.as_deref(), cell, rank, lat, lon, body))? as u64)
     }
 }

@@ -160,12 +160,17 @@ impl Store for MongoDb {
         Ok((documents.len() - self.call(insert).await?) as u64)
     }
 
-    async fn amend(&self, gone: Vec<Key>, changed: Vec<Row<'_>>) -> Result<()> {
-        for keys in gone.chunks(KEYS) {
-            self.call(async { Ok(self.of(POSTS).delete_many(doc! {"_id": among(keys)}).await?) }).await?;
+    async fn amend(&self, gone: Vec<(Key, Serial)>, changed: Vec<Row<'_>>) -> Result<()> {
+        let at = |version: Serial| (version != Serial(0)).then(|| version.to_string());
+        for gone in gone.chunks(KEYS) {
+            let by_version = gone.iter().map(|(key, version)| (at(*version), key.clone())).into_group_map();
+            let any = by_version.iter().map(|(version, keys)| doc! {"_id": among(keys), "post.data.version": version});
+            let filter = doc! {"$or": any.collect_vec()};
+            self.call(async { Ok(self.of(POSTS).delete_many(filter).await?) }).await?;
         }
         for row in &changed {
-            let (filter, document) = (doc! {"_id": &*row.post.key}, schema::document(row)?);
+            let filter = doc! {"_id": &*row.post.key, "post.data.version": at(row.post.data.version)};
+            let document = schema::document(row)?;
             self.call(async { Ok(self.of(POSTS).replace_one(filter, document).await?) }).await?;
         }
         Ok(())

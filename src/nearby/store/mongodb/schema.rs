@@ -64,10 +64,10 @@ pub fn check_format(format: i64) -> Result<()> {
     Ok(())
 }
 
-pub fn document(Row { post, filing }: &Row) -> Result<RawDocumentBuf> {
+pub fn document(row @ Row { post, .. }: &Row) -> Result<RawDocumentBuf> {
     let (key, source, micros) = (&*post.key, &*post.data.source, post.time.micros());
     let (author, post) = (post.author.as_ref().map_or("", |author| &author.key), serialize_to_raw_document_buf(post)?);
-    Ok(match filing {
+    Ok(match &row.filing() {
         None => rawdoc! {"_id": key, "source": source, "micros": micros, "author": author, "post": post},
         Some(Filing { cell, area, rank, spot }) => rawdoc! {
             "_id": key, "source": source, "micros": micros, "author": author, "post": post,
