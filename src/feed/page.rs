@@ -136,7 +136,8 @@ async fn build<S: Supply>(
         }
     };
     let ends = Ends { newest, next };
-    if events.len() == count {
+    let is_whole = events.len() == count;
+    if is_whole {
         keep(Whole { json: &json, events, cards: &cards, ends: &ends });
     }
     Ok(close(json, &ends))

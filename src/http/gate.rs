@@ -45,7 +45,9 @@ impl TryFrom<String> for Origin {
 /// The gate as a layer of the router.
 pub async fn gate(State(app): State<Shared>, route: MatchedPath, request: Request, next: Next) -> Response {
     let next = |mut request: Request, grant: Option<Arc<Grant>>| {
-        grant.map(|grant| request.extensions_mut().insert(grant));
+        if let Some(grant) = grant {
+            request.extensions_mut().insert(grant);
+        }
         next.run(request)
     };
     pass(&app, route.as_str(), request, next).await

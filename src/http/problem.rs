@@ -55,8 +55,13 @@ impl Code {
 
     pub fn because(self, detail: impl Display) -> Problem {
         // An error may quote the input, which can be megabytes long.
-        Problem { title: "", status: 0, code: self, detail: format!("{:.1000}", detail.to_string()), line: None }
+        let (status, detail) = (self.status(), format!("{:.1000}", detail.to_string()));
+        Problem { title: title(status), status: status.as_u16(), code: self, detail, line: None }
     }
+}
+
+fn title(status: StatusCode) -> &'static str {
+    status.canonical_reason().unwrap_or_default()
 }
 
 /// An error.
@@ -89,7 +94,7 @@ impl Problem {
 
     /// It as a response, which also carries it for a layer that would answer otherwise.
     pub fn answer(mut self, status: StatusCode) -> Response {
-        (self.status, self.title) = (status.as_u16(), status.canonical_reason().unwrap_or_default());
+        (self.status, self.title) = (status.as_u16(), title(status));
         let mut response = (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], to_json(&self)).into_response();
         response.headers_mut().extend(match status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),

@@ -1,6 +1,6 @@
 //! A way round the router for the commonest request, a timeline's page. Routing would add half to what a warm page costs.
 //!
-//! It takes only what is well formed, so every error still comes from the router. It passes the same gate.
+//! It passes the same gate and calls the same handler. A path or query that it cannot read is left to the router.
 
 use std::{convert::Infallible, sync::Arc};
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::FutureExt;
+use futures::TryFutureExt;
 use indicatif::ProgressBar;
 use itertools::Itertools;
 use tokio::{sync::mpsc, time::timeout};
@@ -71,30 +71,40 @@ impl Ingest {
         let (chunks, mut parsed) = mpsc::channel(CHUNKS);
         let (progress, halt) = (progress.clone(), stop.clone());
         let reader = tokio::task::spawn_blocking(move || reader::read(&files.named, hints, &chunks, &progress, halt));
-        let mut store_next = async || {
+        let mut next_batch = async || {
             let mut chunks = Vec::new();
             let received = match stop.run_until_cancelled(parsed.recv_many(&mut chunks, CHUNKS)).await {
                 Some(received) => received,
                 None => timeout(LAST_CALL, parsed.recv_many(&mut chunks, CHUNKS)).await.unwrap_or(0),
             };
-            if received == 0 {
-                return Ok(None);
-            }
             let batch: Batch = chunks.into_iter().collect();
             batch.unreadable.iter().for_each(|Fault { place, cause }| remark(&format!("{place}: {cause}")));
             batch.remarks.iter().for_each(|text| remark(text));
-            sink.store(batch).await.map(Some)
+            (received > 0).then_some(batch)
         };
-        let all = async {
-            let mut next = store_next().await?;
-            while let Some(stored) = next {
-                // A failure to store waits for the batch before to be counted and passed on.
-                next = tokio::try_join!(biased; store_next().map(Ok), sink.pass_on(stored))?.0?;
-            }
-            anyhow::Ok(())
-        };
-        all.await.context("the files were not read to their end; it is safe to run again")?;
+        take_all(&sink, &mut next_batch)
+            .await
+            .context("the files were not read to their end; it is safe to run again")?;
         ensure!(!stop.is_cancelled(), "stopped before the end; what was read is stored, and it is safe to run again");
         Ok(reader.await??)
     }
+}
+
+/// Stores each batch while the one before is passed on. Neither is cut short when the other fails.
+async fn take_all(sink: &Sink<'_>, next_batch: &mut impl AsyncFnMut() -> Option<Batch>) -> Result<()> {
+    let failed = CancellationToken::new();
+    let mut store_next = async || match failed.run_until_cancelled(next_batch()).await.flatten() {
+        Some(batch) => sink.store(batch).await.map(Some),
+        None => Ok(None),
+    };
+    let mut last = store_next().await?;
+    while let Some(stored) = last {
+        let pass_on = sink.pass_on(stored).inspect_err(|_| failed.cancel());
+        let (next, passed) = tokio::join!(biased; store_next(), pass_on);
+        if let (Ok(Some(next)), Err(_)) = (&next, &passed) {
+            sink.count(next.account.clone()).await;
+        }
+        last = passed.and(next)?;
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Where every batch goes: into the store, and then to the source's action.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -32,7 +32,7 @@ pub struct Sink<'a> {
 
 /// A batch that is durable.
 pub struct Stored {
-    account: Account,
+    pub account: Account,
     kept: Vec<(Vec<Post>, Markers)>,
 }
 
@@ -110,15 +110,23 @@ impl<'a> Sink<'a> {
         let wanted = self.mirrors_posts || self.action.is_some();
         let posts = if wanted { self.insist(|| self.ingest.posts.allowed(&posts)).await? } else { Vec::new() };
         if let Some(feed) = self.mirror {
-            let posts = if self.mirrors_posts { &posts[..] } else { &[] };
-            self.insist(|| mirror::apply(feed, posts, markers)).await?;
-            if let Some((posts, markers)) = self.insist(|| self.ingest.posts.overtaken(posts)).await? {
-                self.insist(|| mirror::apply(feed, &posts, &markers)).await?;
-            }
+            self.mirror(feed, if self.mirrors_posts { &posts } else { &[] }, markers).await?;
         }
         let Some(action) = &self.action else { return Ok(()) };
         for messages in posts.iter().map(|post| self.message(post)).collect_vec().chunks(action.appetite()) {
             self.insist(|| action.deliver(messages, &self.stop)).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes to the feeds, and undoes what another writer took back meanwhile.
+    async fn mirror(&self, feed: &Feed, posts: &[Post], markers: &Markers) -> Result<()> {
+        let (store, mut posts, none) = (&self.ingest.posts, Cow::Borrowed(posts), Markers::default());
+        self.insist(|| mirror::apply(feed, &posts, markers)).await?;
+        while let Some((keys, markers)) = self.insist(|| store.overtaken(&posts)).await? {
+            self.insist(|| mirror::apply(feed, &[], &markers)).await?;
+            posts = self.insist(|| store.standing(&keys)).await?.into();
+            self.insist(|| mirror::apply(feed, &posts, &none)).await?;
         }
         Ok(())
     }

@@ -7,8 +7,9 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use itertools::Itertools;
 
-use super::{Marker, Markers, Post, Posts, Serial, store::Row};
+use super::{Marker, Markers, Post, Posts, store::Row};
 use crate::model::Key;
 
 /// Posts of marked authors that are in hand at once.
@@ -38,9 +39,14 @@ impl Posts {
         let candidates = posts.iter().filter(|post| wanted(post));
         let (count, generation) = (candidates.clone().count(), self.store.generation().await?);
         let standing = if generation == 0 { Markers::default() } else { self.markers(candidates.clone()).await? };
-        let (mut rows, mut withdrawn) = (Vec::with_capacity(count), count);
-        let allowed = candidates.filter_map(|post| standing.allow(post)).inspect(|_| withdrawn -= 1);
-        rows.extend(allowed.filter(|post| wanted(post)).map(|post| self.row(post)));
+        let (mut rows, mut withdrawn) = (Vec::with_capacity(count), 0);
+        for post in candidates {
+            match standing.allow(post) {
+                Some(allowed) if wanted(&allowed) => rows.push(self.row(allowed)),
+                Some(_) => {}
+                None => withdrawn += 1,
+            }
+        }
         let edits = rows.iter().filter(|row| !row.post.data.version.is_zero()).map(|row| Post::clone(&row.post));
         let (offered, edits) = (rows.len(), edits.collect());
         let mut stored = if rows.is_empty() { 0 } else { self.store.insert(rows).await? };
@@ -56,13 +62,15 @@ impl Posts {
     }
 
     /// Stores again those of `edits` that an older version kept out: another writer can bring one at the last moment.
-    async fn insist(&self, mut edits: Vec<Post>, everything: bool) -> Result<u64> {
-        if !edits.is_empty() {
-            let found = self.store.posts(edits.iter().map(|edit| edit.key.clone()).collect()).await?;
-            let mut held: HashMap<_, _> = found.into_iter().map(|post| (post.key, post.data.version)).collect();
-            edits.retain(|edit| held.insert(edit.key.clone(), Serial::MAX) < Some(edit.data.version));
+    async fn insist(&self, edits: Vec<Post>, everything: bool) -> Result<u64> {
+        if edits.is_empty() {
+            return Ok(0);
         }
-        Ok(if edits.is_empty() { 0 } else { Box::pin(self.keep(&edits, &[], everything)).await?.stored })
+        let found = self.store.posts(edits.iter().map(|edit| edit.key.clone()).collect()).await?;
+        let held: HashMap<_, _> = found.into_iter().map(|post| (post.key, post.data.version)).collect();
+        let kept_out = |edit: &Post| held.get(&edit.key).is_none_or(|version| *version < edit.data.version);
+        let edits = edits.into_iter().filter(kept_out).unique_by(|edit| edit.key.clone()).collect_vec();
+        Ok(Box::pin(self.keep(&edits, &[], everything)).await?.stored)
     }
 
     /// What the markers leave of `posts`.
@@ -71,20 +79,24 @@ impl Posts {
         Ok(posts.iter().filter_map(|post| markers.allow(post)).map(Cow::into_owned).collect())
     }
 
-    /// If markers have come to forbid any of `posts`, those markers, and what is now stored in the place of those posts.
+    /// The keys of those of `posts` that markers have come to forbid, and their markers, if there are any.
     /// Whoever copies posts elsewhere asks this afterwards, since whoever marked may have looked there too early.
-    pub async fn overtaken(&self, posts: &[Post]) -> Result<Option<(Vec<Post>, Markers)>> {
+    pub async fn overtaken(&self, posts: &[Post]) -> Result<Option<(Vec<Key>, Markers)>> {
         if posts.is_empty() || self.store.generation().await? == 0 {
             return Ok(None);
         }
         let markers = self.markers(posts).await?;
         let forbidden =
-            Vec::from_iter(posts.iter().filter(|post| !matches!(markers.allow(post), Some(Cow::Borrowed(_)))));
+            posts.iter().filter(|post| !matches!(markers.allow(post), Some(Cow::Borrowed(_)))).collect_vec();
         if forbidden.is_empty() {
             return Ok(None);
         }
-        let stored = self.store.posts(forbidden.iter().map(|post| post.key.clone()).collect()).await?;
-        Ok(Some((self.allowed(&stored).await?, self.markers(forbidden).await?)))
+        Ok(Some((forbidden.iter().map(|post| post.key.clone()).collect(), self.markers(forbidden).await?)))
+    }
+
+    /// What the markers leave of the stored posts with these keys.
+    pub async fn standing(&self, keys: &[Key]) -> Result<Vec<Post>> {
+        self.allowed(&self.store.posts(keys.to_vec()).await?).await
     }
 
     async fn markers(&self, posts: impl IntoIterator<Item = &Post>) -> Result<Markers> {

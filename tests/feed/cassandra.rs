@@ -55,3 +55,16 @@ async fn a_timeline_that_gained_and_lost_150_000_events_has_none_of_their_tombst
     println!("the first page took {:?}", started.elapsed());
     assert_eq!(site.run("feed export").await.ok().lines().count(), 1);
 }
+
+#[tokio::test]
+async fn a_cascade_drops_the_segments_that_it_empties() {
+    let site = Site::on(STORE).await;
+    let session = site.cassandra().await;
+    let event = |n: usize| json!({"event": {"key": n.to_string(), "objects": {"by": "ada"}}});
+    site.pipe("feed import -", lines((0..10_500).map(event))).await.ok();
+    let in_use = async || number(&session, "SELECT count(*) FROM segments WHERE writes > 100 ALLOW FILTERING").await;
+    assert_eq!(in_use().await, 4);
+    site.serve_with(&[("PLATFORM_FEED_CASCADE_WAIT", "5m")]).await.delete("/v1/objects/ada").await.is(204);
+    assert_eq!(in_use().await, 2);
+    assert_eq!(number(&session, "SELECT max(length) FROM segments").await, 0);
+}

@@ -48,8 +48,11 @@ impl Store for Sqlite {
     }
 
     async fn changes(&self, after: Option<&Bookmark>) -> Result<Changes> {
-        let after = after.map(|after| after.number);
-        self.0.read_between_writes(move |db| changes(db, after)).await
+        match after.map(|after| after.number) {
+            // Reading everything would hold up the renewal of a lease.
+            None => self.0.readers().read(|db| changes(db, None)).await,
+            after => self.0.read_between_writes(move |db| changes(db, after)).await,
+        }
     }
 }
 

@@ -16,6 +16,9 @@ use crate::{
     model::{Key, Position},
 };
 
+/// Fronts take one part in so many of the budget, at most. They spare a merge, where the rest spares the store.
+const SHARE: usize = 4;
+
 /// Where a page begins, and where the next one does.
 #[derive(Clone, Default)]
 pub struct Ends {
@@ -54,7 +57,14 @@ impl Front {
 /// Runs `check` only if a count has moved since it last passed.
 fn recheck(checked: &AtomicU64, count: u64, check: impl FnOnce(u64) -> bool) -> bool {
     let before = checked.load(Relaxed);
-    before == count || check(before).then(|| checked.store(count, Relaxed)).is_some()
+    if before == count {
+        return true;
+    }
+    let passed = check(before);
+    if passed {
+        checked.store(count, Relaxed);
+    }
+    passed
 }
 
 /// The events of all fronts, each once however many timelines show it.
@@ -78,6 +88,7 @@ impl Prints {
     pub fn release(&mut self, front: Option<Front>) {
         let Some(front) = front else { return };
         self.weight -= front.weight();
+        // Two holders are this front and the set.
         for event in front.events.into_iter().filter(|event| Arc::strong_count(event) == 2) {
             self.weight -= print_weight(&event);
             self.events.remove(&event);
@@ -119,7 +130,7 @@ impl View<'_> {
                 drops: shelves.drops.into(),
             };
             prints.weight += front.weight();
-            let fits = shelves.weight_with(&prints) <= self.0.budget;
+            let fits = prints.weight <= self.0.budget / SHARE && shelves.weight_with(&prints) <= self.0.budget;
             prints.release(if fits { follows.front.write().replace(front) } else { Some(front) });
         }
     }

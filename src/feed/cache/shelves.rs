@@ -142,9 +142,14 @@ impl Shelves {
         }
     }
 
-    /// Drops a slot that was not used since the last call.
+    /// Drops a slot that was not used since the last call. A front gets no second chance, since it may be out of date.
     fn evict(&mut self, hash: u64) -> bool {
-        if self.slots.get_mut(&hash).is_some_and(|slot| std::mem::take(slot.used.get_mut())) {
+        if let Some(slot) = self.slots.get_mut(&hash)
+            && std::mem::take(slot.used.get_mut())
+        {
+            if let Some(Item::Follows(follows)) = &mut slot.item {
+                self.prints.get_mut().release(follows.front.get_mut().take());
+            }
             return false;
         }
         if let Some(slot) = self.slots.remove(&hash) {

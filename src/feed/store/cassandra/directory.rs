@@ -25,7 +25,8 @@ pub struct Segment {
     pub number: i32,
     /// Entries ever put in it, which bounds its rows and its tombstones alike.
     pub writes: i64,
-    /// `None` if it has grown since it was last counted. Its bounds are then all of time.
+    /// `None` if it has grown since it was last counted. Its bounds are then all of time. In a list that is not counted,
+    /// deletes may leave it too high and its bounds too wide, until the segment is empty.
     pub length: Option<u64>,
     pub oldest: Time,
     pub newest: Time,

@@ -9,9 +9,10 @@ use itertools::Itertools;
 
 use super::{
     coordinator::Announcement,
-    cql::Cql,
+    cql::{Cql, all},
     directory::{self, Place, Segment, Update},
     records::{self, Placed, Row},
+    scan,
 };
 use crate::{
     feed::store::{List, Stored, Subject},
@@ -118,10 +119,17 @@ impl Plan {
             return Ok(());
         }
         cql.write_rows(&cql.delete_entry, removed).await?;
+        let shrunk = stale().map(|placed| ((&placed.list, placed.segment), &placed.entry.position));
+        let needed = shrunk.into_grouping_map().min().into_iter().map(async |((list, segment), oldest)| {
+            // A list that is not counted needs to know only when a segment is empty.
+            let is_needed = list.family.is_counted() || scan::is_empty(cql, list, segment, oldest).await?;
+            Ok(is_needed.then(|| Update { count: true, ..self.update((list.clone(), segment), None) }))
+        });
+        let recounts = all(needed).await?.into_iter().flatten().collect_vec();
+        if recounts.is_empty() {
+            return Ok(());
+        }
         let (stamp, _) = announcement.tally(stamp, Vec::new()).await?;
-        let shrunk = stale().map(|placed| (placed.list.clone(), placed.segment)).unique();
-        let recounts =
-            shrunk.map(|place| self.update(place, None)).map(|update| Update { count: true, ..update }).collect();
         directory::write(cql, recounts, stamp).await
     }
 

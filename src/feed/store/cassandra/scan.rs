@@ -9,7 +9,7 @@ use super::{
     directory::{self, Segment},
 };
 use crate::{
-    feed::store::{Entry, Position, Scan},
+    feed::store::{Entry, List, Position, Scan},
     model::{Key, Time},
 };
 
@@ -45,6 +45,18 @@ pub async fn scan(cql: &Cql, scans: &[Scan]) -> Result<Vec<Vec<Entry>>> {
         }
         stride *= 2;
     }
+}
+
+/// Whether a segment has no entries left. It looks first just past one that was `removed`, which spares a cascade from
+/// going through all the tombstones that it has left above.
+pub async fn is_empty(cql: &Cql, list: &List, segment: i32, removed: &Position) -> Result<bool> {
+    for before in [Some(removed), None] {
+        let found = read(cql, (segment, before, 1), vec![(0, list.id())]).await?;
+        if found.iter().any(|(_, entries)| !entries.is_empty()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 impl<'a> Walk<'a> {
