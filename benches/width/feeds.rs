@@ -73,8 +73,13 @@ async fn reads(server: &Api, bare: &Bare, rows: &mut Rows) {
 
     let time = server.get("/v1/events/p100").await.ok()["time"].as_str().unwrap().parse().unwrap();
     let deep = format!("/v1/timelines/home?cursor={}", Position { time, key: Key::fixed("p") });
+    let mut fifth = String::from("/v1/timelines/home");
+    for _ in 1..5 {
+        fifth = format!("/v1/timelines/home?cursor={}", server.get(&fifth).await.ok()["next"].as_str().unwrap());
+    }
     for (label, path) in [
         ("that page, warm", "/v1/timelines/home"),
+        ("the fifth page, warm", &fifth),
         ("a page 100 from the oldest", &deep),
         ("a page of 100 kB payloads", "/v1/timelines/large"),
         ("a filter that turns down 2,000", "/v1/timelines/home?kind=none"),

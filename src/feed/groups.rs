@@ -112,8 +112,9 @@ struct Outline {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Filled {
-    Many(Vec<Actor>),
+    /// The usual one is first, since each that is tried in vain costs an error message.
     One(Actor),
+    Many(Vec<Actor>),
 }
 
 impl Outline {

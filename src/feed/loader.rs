@@ -23,6 +23,10 @@ const ENTRIES_PER_WANTED: usize = 32;
 const ENTRIES_PER_ROUND: (usize, usize) = (640, 2048);
 /// The most that one of those lanes takes.
 const LONGEST_FIRST_RUN: usize = 64;
+/// A run in the cache is made longer until it has this many entries.
+const DEEPEST: usize = 1024;
+/// If no more runs than this end above a cursor, that cursor is taken to be near the top.
+const FEW: usize = 32;
 
 #[derive(Clone)]
 pub struct Loader {
@@ -99,25 +103,32 @@ impl Loader {
         metrics::counter!("platform_feed_cache_misses_total", "of" => "list").increment(gaps.len() as u64);
         let entries = (ENTRIES_PER_WANTED * wanted).clamp(ENTRIES_PER_ROUND.0, ENTRIES_PER_ROUND.1);
         let share = (entries / gaps.len()).clamp(2, LONGEST_FIRST_RUN.max(wanted));
-        // A lane that was drained may fill the page alone. Past a cursor nothing is kept, so there it gets more by steps.
-        let limit = |gap: &Gap| match &lanes[gap.lane].run {
-            Some(_) if gap.drained && before.is_none() => wanted.max(share),
-            Some(run) if gap.drained => (4 * run.positions.len()).max(LONGEST_FIRST_RUN).min(wanted).max(share),
-            _ => share,
+        let keeps = self.cache.keeps();
+        let scan = |gap: &Gap| {
+            let (Lane { list, run, .. }, before) = (&lanes[gap.lane], before.cloned());
+            let length = run.as_ref().map_or(0, |run| run.positions.len());
+            let longer = (4 * length).max(LONGEST_FIRST_RUN);
+            let is_near = if gap.drained { length < DEEPEST } else { length < LONGEST_FIRST_RUN && gaps.len() <= FEW };
+            let (before, limit) = match (before, run) {
+                // A lane that was drained may fill the page alone.
+                (None, Some(_)) if gap.drained => (None, wanted.max(share)),
+                // Only what is read from the top is kept, so a reader who scrolls has more of that read.
+                (Some(_), Some(run)) if run.is_top && is_near && keeps => (None, longer),
+                (before, Some(_)) if gap.drained => (before, longer.min(wanted).max(share)),
+                (before, _) => (before, share),
+            };
+            Scan { list: list.clone(), before, limit }
         };
-        let limits = gaps.iter().map(limit).collect_vec();
-        let scan =
-            |(gap, &limit): (&Gap, _)| Scan { list: lanes[gap.lane].list.clone(), before: before.cloned(), limit };
-        let ticket = self.cache.ticket();
-        let found = self.store.scan(gaps.iter().zip(&limits).map(scan).collect()).await?;
-        for (gap, entries, limit) in izip!(gaps, found, limits) {
-            let lane = &mut lanes[gap.lane];
-            let run = Run::new(&lane.list, entries, limit);
-            (lane.head, lane.run) = (run.head(), Some(run));
+        let (scans, ticket) = (gaps.iter().map(scan).collect_vec(), self.cache.ticket());
+        let found = self.store.scan(scans.clone()).await?;
+        for (gap, scan, entries) in izip!(gaps, &scans, found) {
+            let run = Run::new(scan, entries);
+            (lanes[gap.lane].head, lanes[gap.lane].run) = (run.head(), Some(run));
         }
-        if before.is_none() {
+        if scans.iter().any(|scan| scan.before.is_none()) {
             let filled = gaps.iter().map(|gap| &lanes[gap.lane]);
-            self.cache.keep_runs(ticket, filled.filter_map(|lane| Some((&lane.list, lane.run.as_ref()?))));
+            let tops = filled.filter_map(|lane| Some((&lane.list, lane.run.as_ref().filter(|run| run.is_top)?)));
+            self.cache.keep_runs(ticket, tops);
         }
         Ok(())
     }

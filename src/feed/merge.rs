@@ -5,7 +5,7 @@
 
 use std::{collections::BinaryHeap, sync::Arc};
 
-use super::list::{Entry, List, Position};
+use super::list::{Entry, List, Position, Scan};
 use crate::model::Time;
 
 /// Consecutive entries of a list, newest first.
@@ -14,17 +14,20 @@ pub struct Run {
     /// The list's fingerprint.
     pub list: u64,
     pub positions: Arc<[Position]>,
+    /// The list has nothing newer.
+    pub is_top: bool,
     /// The list has nothing older.
     pub complete: bool,
 }
 
 impl Run {
-    /// From a scan that asked for `limit` entries.
-    pub fn new(list: &List, entries: Vec<Entry>, limit: usize) -> Self {
-        let complete = entries.len() < limit;
+    /// What a scan found.
+    pub fn new(Scan { list, before, limit }: &Scan, entries: Vec<Entry>) -> Self {
+        let (is_top, complete) = (before.is_none(), entries.len() < *limit);
         Self {
             list: list.fingerprint(),
             positions: entries.into_iter().map(|entry| entry.position).collect(),
+            is_top,
             complete,
         }
     }

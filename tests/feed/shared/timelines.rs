@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use serde_json::{Value, json};
 
 use super::STORE;
-use crate::support::{Site, keys, pause};
+use crate::support::{Site, eventually, keys, pause};
 
 #[tokio::test]
 async fn an_event_with_three_routes_shows_once_and_goes_with_the_last() {
@@ -184,4 +184,21 @@ async fn conflicting_writes_through_two_servers_end_the_same_on_both() {
         assert!(server.timeline(if kind == "t0" { "t1" } else { "t0" }).await.is_empty());
         assert_eq!(server.get("/v1/events/p").await.ok()["subevent_counts"], json!({kind: 1, "like": 60}));
     }
+}
+
+#[tokio::test]
+async fn scrolling_a_timeline_again_reads_no_list_from_the_store() {
+    let site = Site::on(STORE).await;
+    let api = site.serve().await;
+    api.batch((0..200).map(|n| json!({"subscribe": {"timeline": "home", "source": format!("s{n}")}}))).await;
+    let source = |n: usize| format!("s{}", if n.is_multiple_of(2) { 0 } else { n % 200 });
+    api.batch((0..1200).map(|n| json!({"event": {"key": format!("e{n}"), "timelines": [source(n)]}}))).await;
+    let wanted = Vec::from_iter((0..1200).rev().map(|n| format!("e{n}")));
+    let reads = async || {
+        assert_eq!(keys(&api.all("/v1/timelines/home", 20).await), wanted);
+        let metrics = api.get("/metrics").await.text;
+        metrics.lines().find(|line| line.contains(r#"misses_total{of="list"}"#)).unwrap().to_owned()
+    };
+    // A server that is busy may fall behind its journal, and then does without its cache.
+    eventually("a scroll read no list", async || reads().await == reads().await).await;
 }
