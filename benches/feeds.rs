@@ -37,6 +37,8 @@ pub async fn run() {
         "/s",
         vec![1e8 / milliseconds(load::warm(&server, COMMUNITY.users)).await],
     );
+    // A page is remembered when it is read for the second time.
+    load::warm(&server, COMMUNITY.users).await;
     let page = server.get("/v1/timelines/u0").await.text;
     figure("size of a page", "bytes", vec![page.len() as f64]);
     let (fixed, _serving) = load::fixed(&server, page).await;

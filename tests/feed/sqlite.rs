@@ -37,3 +37,24 @@ async fn the_journal_is_trimmed_and_a_server_that_missed_some_of_it_drops_its_ca
         pause(50).await;
     }
 }
+
+#[tokio::test]
+async fn a_cache_that_is_short_of_room_spends_none_on_remembering_pages() {
+    let site = Site::embedded();
+    let event = |n: usize| json!({"event": {"key": format!("e{n}"), "timelines": [format!("t{n}")]}});
+    site.pipe("feed import -", lines((0..600).map(event))).await.ok();
+    let feed = site.feed(200_000).await;
+    let growth_on_reading_again = async |name: &str| {
+        let read = async || feed.timeline(&name.parse().unwrap(), Default::default()).await.unwrap();
+        let (page, bytes) = (read().await, feed.cached_bytes());
+        assert_eq!(read().await, page);
+        feed.cached_bytes().saturating_sub(bytes)
+    };
+    eventually("a page was remembered", async || growth_on_reading_again("t0").await > 0).await;
+    for n in 1..600 {
+        feed.timeline(&format!("t{n}").parse().unwrap(), Default::default()).await.unwrap();
+    }
+    for n in 1..50 {
+        assert_eq!(growth_on_reading_again(&format!("t{n}")).await, 0);
+    }
+}

@@ -16,7 +16,8 @@ use crate::{
     model::{Key, Position},
 };
 
-/// Fronts take one part in so many of the budget, at most. They spare a merge, where the rest spares the store.
+/// Fronts take one part in so many of the budget, at most, and none while the cache is short of room. They spare
+/// a merge, where the rest spares the store.
 const SHARE: usize = 4;
 
 /// Where a page begins, and where the next one does.
@@ -117,7 +118,8 @@ impl View<'_> {
         ends: &Ends,
     ) {
         let shelves = &self.0.shelves;
-        if let Some(follows) = shelves.follows(&Name::Follows(timeline.clone()))
+        if !shelves.laps.is_short_of_room()
+            && let Some(follows) = shelves.follows(&Name::Follows(timeline.clone()))
             && let Some(mut prints) = shelves.prints.try_lock()
         {
             let front = Front {

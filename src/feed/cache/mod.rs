@@ -7,6 +7,7 @@
 //! One lock covers it all, so that a warm page takes it once. Eviction is by second chance.
 
 mod front;
+mod laps;
 mod shelves;
 mod sources;
 
@@ -247,9 +248,10 @@ impl State {
         self.shelves.forget(name);
     }
 
-    /// It leaves some room for fronts, which readers add with no power to evict.
     fn evict(&mut self) {
-        self.shelves.shrink(self.budget - self.budget / 64);
+        // Readers add fronts, and have no power to make room for them.
+        let room = if self.shelves.laps.is_short_of_room() { 0 } else { self.budget / 64 };
+        self.shelves.shrink(self.budget - room);
     }
 }
 

@@ -14,6 +14,7 @@ use super::{
     Name, OVERHEAD,
     front::Prints,
     heap,
+    laps::Laps,
     sources::{Follows, Sources},
     touch,
 };
@@ -31,6 +32,7 @@ pub struct Shelves {
     hasher: foldhash::quality::RandomState,
     pub sources: Sources,
     queue: VecDeque<Queued>,
+    pub laps: Laps,
     pub prints: Mutex<Prints>,
     /// Counts the items that were ever put, and the cards that were ever dropped.
     pub puts: u64,
@@ -132,6 +134,7 @@ impl Shelves {
         while self.weight() > budget
             && let Some(oldest) = self.queue.pop_front()
         {
+            self.laps.step(self.queue.len() + 1);
             let evicted = match &oldest {
                 Queued::Slot(hash) => self.evict(*hash),
                 Queued::Source(number) => self.sources.evict(*number),
