@@ -178,8 +178,9 @@ async fn soak(site: Site) {
 async fn replay(upstream: &Upstream, streamed: &Cell<usize>) {
     let mut call = upstream.expect("GET").await;
     loop {
-        let mut next: usize =
-            call.head.split("cursor=").nth(1).map_or(0, |rest| rest.split(' ').next().unwrap().parse().unwrap());
+        let cursor = call.head.split("cursor=").nth(1).map(|rest| rest.split(' ').next().unwrap().parse().unwrap());
+        // A source that was killed before its first post resumes from a time, which is before them all.
+        let mut next: usize = cursor.filter(|cursor| *cursor <= streamed.get()).unwrap_or(0);
         let mut socket = call.websocket().await;
         loop {
             let mut payload = commit(0, &next.to_string(), located("hi"))["commit"].take();
