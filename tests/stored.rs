@@ -2,37 +2,59 @@
 
 use event_platform::runtime::sqlite::Database;
 use rusqlite::Connection;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Site, lines, tweet};
 
 #[tokio::test]
-async fn posts_of_format_1_open_whole_and_an_authors_old_and_new_posts_are_found_together() {
-    let (new, old) = (Site::embedded(), Site::embedded());
-    new.pipe("ingest -", lines([tweet(1, 1.0, 2.0), tweet(2, 1.0, 2.0), json!({"delete": {"status": {"id": 3}}})]))
-        .await
-        .ok();
-    std::fs::create_dir(old.path("data")).unwrap();
-    let file = Connection::open(old.path("data/posts.db")).unwrap();
-    file.execute_batch(include_str!("../src/nearby/store/posts_1.sql")).unwrap();
-    file.execute("ATTACH ? AS new", [new.path("data/posts.db").to_str()]).unwrap();
-    // The rowids put what is stored next into a later run.
-    let copy =
-        "PRAGMA user_version = 1; UPDATE generation SET number = 1; INSERT INTO markers SELECT * FROM new.markers;
-        INSERT INTO posts (rowid, key, source, time, author, cell, rank, lat, lon, body)
-        SELECT rowid + 1000000, key, source, time, author, cell, rank, lat, lon, body FROM new.posts";
-    file.execute_batch(copy).unwrap();
+async fn posts_of_earlier_formats_open_whole_and_an_authors_old_and_new_posts_are_found_together() {
+    let new = Site::embedded();
+    let bare = |key: &str, data: Value| json!({"kind": "post", "key": key, "time": "1960-01-01T00:00:00.000001Z", "objects": {}, "data": data});
+    let place = json!({"name": "\"Here\"", "bbox": [1.9990000000000003, 0.999, 2.001, 1.001]});
+    let records = [
+        tweet(1, 1.0, 2.0),
+        tweet(2, 1.0000000000000002, 2.0),
+        json!({"delete": {"status": {"id": 3}}}),
+        bare(
+            "a:edit",
+            json!({"text": "a\0b\n🌮\\", "url": "", "version": "9223372036854775806", "source": "x", "place": place}),
+        ),
+        bare("a:reply", json!({"text": "12", "url": "null", "lang": "en", "reply_to": "a:edit", "source": "x"})),
+    ];
+    new.pipe("ingest -", lines(records)).await.ok();
+    let export = new.run("posts export").await.ok();
+    assert_eq!(export.matches(r#""kind":"post""#).count(), 4);
 
-    for command in ["posts export", "nearby --lat 1 --lon 2 --json"] {
-        let wanted = new.run(command).await.ok();
-        assert!(wanted.contains("twitter:2"));
-        assert_eq!(old.run(command).await.ok(), wanted);
+    let formats = [
+        include_str!("../src/nearby/store/sqlite/posts_1.sql"),
+        include_str!("../src/nearby/store/sqlite/posts_2.sql"),
+    ];
+    for format in [1, 2] {
+        let old = Site::embedded();
+        std::fs::create_dir(old.path("data")).unwrap();
+        let file = Connection::open(old.path("data/posts.db")).unwrap();
+        file.execute_batch(&formats[..format].concat()).unwrap();
+        file.pragma_update(None, "user_version", format as i64).unwrap();
+        file.execute("ATTACH ? AS new", [new.path("data/posts.db").to_str()]).unwrap();
+        file.execute_batch("UPDATE generation SET number = 1; INSERT INTO markers SELECT * FROM new.markers").unwrap();
+        // Those formats hold a post as it is exported. The rowids put what is stored next into a later run.
+        let copy = "INSERT INTO posts (rowid, key, source, time, author, cell, rank, lat, lon, body)
+            SELECT rowid + 1000000, key, source, time, author, cell, iif(cell, printf('%016x', time + (1 << 63)) || key), lat, lon, ?1
+            FROM new.posts WHERE key = ?1 ->> '$.key'";
+        export.lines().for_each(|line| _ = file.execute(copy, [line]).unwrap());
+
+        assert_eq!(old.run("posts export").await.ok(), export);
+        let wanted = new.run("nearby --lat 1 --lon 2 --json").await.ok();
+        assert!(wanted.contains("twitter:2") && wanted.contains("a:edit"));
+        assert_eq!(old.run("nearby --lat 1 --lon 2 --json").await.ok(), wanted);
+
+        old.pipe("ingest -", lines([tweet(4, 1.0, 2.0)])).await.ok();
+        let runs = "SELECT count(DISTINCT run) FROM main.posts WHERE author NOT NULL";
+        let runs = || file.query_one(runs, [], |row| row.get::<_, i64>(0)).unwrap();
+        assert_eq!(runs(), 2);
+        old.pipe("ingest -", lines([json!({"user_protect": {"id": 7}})])).await.ok();
+        assert_eq!(runs(), 0);
     }
-    old.pipe("ingest -", lines([tweet(4, 1.0, 2.0)])).await.ok();
-    let runs = || file.query_one("SELECT count(DISTINCT run) FROM main.posts", [], |row| row.get::<_, i64>(0)).unwrap();
-    assert_eq!(runs(), 2);
-    old.pipe("ingest -", lines([json!({"user_protect": {"id": 7}})])).await.ok();
-    assert_eq!(runs(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

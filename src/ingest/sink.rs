@@ -1,6 +1,6 @@
 //! Where every batch goes: into the store, and then to the source's action.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -12,7 +12,7 @@ use crate::{
     control::Account,
     feed::Feed,
     model::to_json,
-    nearby::{Kept, Markers, Post},
+    nearby::{Allowed, Kept, Markers, Post},
     runtime::{Backoff, Check},
 };
 
@@ -108,25 +108,27 @@ impl<'a> Sink<'a> {
     /// Duplicates go on too: the run that stored them may have ended before its action.
     async fn send_on(&self, posts: Vec<Post>, markers: &Markers) -> Result<()> {
         let wanted = self.mirrors_posts || self.action.is_some();
-        let posts = if wanted { self.insist(|| self.ingest.posts.allowed(&posts)).await? } else { Vec::new() };
+        let allowed =
+            if wanted { self.insist(|| self.ingest.posts.allowed(&posts)).await? } else { Allowed::default() };
+        let messages = self.action.iter().flat_map(|_| &allowed.posts).map(|post| self.message(post)).collect_vec();
         if let Some(feed) = self.mirror {
-            self.mirror(feed, if self.mirrors_posts { &posts } else { &[] }, markers).await?;
+            self.mirror(feed, if self.mirrors_posts { allowed } else { Allowed::default() }, markers).await?;
         }
         let Some(action) = &self.action else { return Ok(()) };
-        for messages in posts.iter().map(|post| self.message(post)).collect_vec().chunks(action.appetite()) {
+        for messages in messages.chunks(action.appetite()) {
             self.insist(|| action.deliver(messages, &self.stop)).await?;
         }
         Ok(())
     }
 
     /// Writes to the feeds, and undoes what another writer took back meanwhile.
-    async fn mirror(&self, feed: &Feed, posts: &[Post], markers: &Markers) -> Result<()> {
-        let (store, mut posts, none) = (&self.ingest.posts, Cow::Borrowed(posts), Markers::default());
-        self.insist(|| mirror::apply(feed, &posts, markers)).await?;
-        while let Some((keys, markers)) = self.insist(|| store.overtaken(&posts)).await? {
+    async fn mirror(&self, feed: &Feed, mut allowed: Allowed, markers: &Markers) -> Result<()> {
+        let (store, none) = (&self.ingest.posts, Markers::default());
+        self.insist(|| mirror::apply(feed, &allowed.posts, markers)).await?;
+        while let Some((keys, markers)) = self.insist(|| store.overtaken(&allowed)).await? {
             self.insist(|| mirror::apply(feed, &[], &markers)).await?;
-            posts = self.insist(|| store.standing(&keys)).await?.into();
-            self.insist(|| mirror::apply(feed, &posts, &none)).await?;
+            allowed = self.insist(|| store.standing(&keys)).await?;
+            self.insist(|| mirror::apply(feed, &allowed.posts, &none)).await?;
         }
         Ok(())
     }

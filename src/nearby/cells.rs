@@ -1,13 +1,13 @@
 //! The geometry of the index: H3 cells of about 1 km across, in areas of 49 of them.
 
-use std::{f64::consts::PI, fmt::Write};
+use std::f64::consts::PI;
 
 use foldhash::HashSet;
 use h3o::{CellIndex, LatLng, Resolution};
 use itertools::Itertools;
 
 use super::Spot;
-use crate::model::{Key, Location, Time};
+use crate::model::Location;
 
 /// MongoDB's, so that users' own queries agree.
 const EARTH_RADIUS: f64 = 6_378_100.0;
@@ -21,39 +21,21 @@ const AREA_REACH: f64 = 4_700.0;
 const REGION: Resolution = Resolution::Three;
 
 /// Where a post is in the index.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 pub struct Filing {
     /// Its cell.
     pub cell: i64,
     /// That cell's area.
     pub area: i64,
-    /// Its order in the cell.
-    pub rank: Rank,
     /// Its point.
     pub spot: Location,
 }
 
 impl Filing {
-    pub(super) fn new(spot: Location, time: Time, key: &Key) -> Self {
+    pub(super) fn new(spot: Location) -> Self {
         let cell = cell_at(spot, CELL);
         let area = cell.parent(AREA).expect("an area is coarser than a cell");
-        Self { cell: number(cell), area: number(area), rank: Rank::new(time, key), spot }
-    }
-}
-
-/// A time and a key as one text that sorts like the pair, so that a cursor among equal times is one index seek.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
-pub struct Rank(pub String);
-
-impl Rank {
-    pub(super) fn new(time: Time, key: &str) -> Self {
-        let mut rank = String::with_capacity(16 + key.len());
-        write!(rank, "{:016x}{key}", time.micros().cast_unsigned() ^ (1 << 63)).expect("a string takes any text");
-        Self(rank)
-    }
-
-    pub(super) fn key(&self) -> Option<Key> {
-        self.0.get(16..)?.parse().ok()
+        Self { cell: number(cell), area: number(area), spot }
     }
 }
 

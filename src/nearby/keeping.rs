@@ -30,6 +30,14 @@ pub struct Kept {
     pub markers: Markers,
 }
 
+/// What the markers left of some posts.
+#[derive(Default)]
+pub struct Allowed {
+    /// The posts, less what was taken back.
+    pub posts: Vec<Post>,
+    generation: i64,
+}
+
 impl Posts {
     /// Applies `markers` and stores `posts`: the located ones, or all with `everything`. It is safe to repeat.
     pub async fn keep(&self, posts: &[Post], markers: &[Marker], everything: bool) -> Result<Kept> {
@@ -38,7 +46,7 @@ impl Posts {
         let wanted = |post: &Post| everything || post.is_located();
         let candidates = posts.iter().filter(|post| wanted(post));
         let (count, generation) = (candidates.clone().count(), self.store.generation().await?);
-        let standing = if generation == 0 { Markers::default() } else { self.markers(candidates.clone()).await? };
+        let standing = self.markers(generation, candidates.clone()).await?;
         let (mut rows, mut withdrawn) = (Vec::with_capacity(count), 0);
         for post in candidates {
             match standing.allow(post) {
@@ -50,9 +58,11 @@ impl Posts {
         let edits = rows.iter().filter(|row| !row.post.data.version.is_zero()).map(|row| Post::clone(&row.post));
         let (offered, edits) = (rows.len(), edits.collect());
         let mut stored = if rows.is_empty() { 0 } else { self.store.insert(rows).await? };
-        if stored > 0 && self.store.generation().await? != generation {
+        if stored > 0
+            && let Some(markers) = self.markers_since(generation, posts).await?
+        {
             let keys = posts.iter().map(|post| post.key.clone()).collect();
-            self.enforce(&self.markers(posts).await?, self.store.posts(keys).await?).await?;
+            self.enforce(&markers, self.store.posts(keys).await?).await?;
         }
         if stored < offered as u64 {
             stored = (stored + self.insist(edits, everything).await?).min(offered as u64);
@@ -70,38 +80,44 @@ impl Posts {
         let held: HashMap<_, _> = found.into_iter().map(|post| (post.key, post.data.version)).collect();
         let kept_out = |edit: &Post| held.get(&edit.key).is_none_or(|version| *version < edit.data.version);
         let edits = edits.into_iter().filter(kept_out).unique_by(|edit| edit.key.clone()).collect_vec();
-        Ok(Box::pin(self.keep(&edits, &[], everything)).await?.stored)
+        Ok(if edits.is_empty() { 0 } else { Box::pin(self.keep(&edits, &[], everything)).await?.stored })
     }
 
     /// What the markers leave of `posts`.
-    pub async fn allowed(&self, posts: &[Post]) -> Result<Vec<Post>> {
-        let markers = self.markers(posts).await?;
-        Ok(posts.iter().filter_map(|post| markers.allow(post)).map(Cow::into_owned).collect())
+    pub async fn allowed(&self, posts: &[Post]) -> Result<Allowed> {
+        let generation = self.store.generation().await?;
+        let markers = self.markers(generation, posts).await?;
+        let posts = posts.iter().filter_map(|post| markers.allow(post)).map(Cow::into_owned).collect();
+        Ok(Allowed { posts, generation })
     }
 
-    /// The keys of those of `posts` that markers have come to forbid, and their markers, if there are any.
-    /// Whoever copies posts elsewhere asks this afterwards, since whoever marked may have looked there too early.
-    pub async fn overtaken(&self, posts: &[Post]) -> Result<Option<(Vec<Key>, Markers)>> {
-        if posts.is_empty() || self.store.generation().await? == 0 {
-            return Ok(None);
-        }
-        let markers = self.markers(posts).await?;
-        let forbidden =
-            posts.iter().filter(|post| !matches!(markers.allow(post), Some(Cow::Borrowed(_)))).collect_vec();
-        if forbidden.is_empty() {
-            return Ok(None);
-        }
-        Ok(Some((forbidden.iter().map(|post| post.key.clone()).collect(), self.markers(forbidden).await?)))
+    /// The keys of the posts that markers have come to forbid since they were allowed, and their markers, if there are
+    /// any. Whoever copies posts elsewhere asks this afterwards, since whoever marked may have looked there too early.
+    pub async fn overtaken(&self, Allowed { posts, generation }: &Allowed) -> Result<Option<(Vec<Key>, Markers)>> {
+        let Some(markers) = self.markers_since(*generation, posts).await? else { return Ok(None) };
+        let forbidden = posts.iter().filter(|post| !matches!(markers.allow(post), Some(Cow::Borrowed(_))));
+        let keys = forbidden.clone().map(|post| post.key.clone()).collect_vec();
+        Ok((!keys.is_empty()).then(|| (keys, markers.of(forbidden))))
     }
 
     /// What the markers leave of the stored posts with these keys.
-    pub async fn standing(&self, keys: &[Key]) -> Result<Vec<Post>> {
+    pub async fn standing(&self, keys: &[Key]) -> Result<Allowed> {
         self.allowed(&self.store.posts(keys.to_vec()).await?).await
     }
 
-    async fn markers(&self, posts: impl IntoIterator<Item = &Post>) -> Result<Markers> {
+    /// The markers of `posts`, in a store that was just seen to be at `generation`.
+    async fn markers(&self, generation: i64, posts: impl IntoIterator<Item = &Post>) -> Result<Markers> {
+        if generation == 0 {
+            return Ok(Markers::default());
+        }
         let keys = posts.into_iter().flat_map(Post::subjects).cloned().collect();
         Ok(Markers::new(self.store.markers(keys).await?))
+    }
+
+    /// The same if anything was marked after `generation`.
+    async fn markers_since(&self, generation: i64, posts: &[Post]) -> Result<Option<Markers>> {
+        let now = if posts.is_empty() { generation } else { self.store.generation().await? };
+        Ok(if now == generation { None } else { Some(self.markers(now, posts).await?) })
     }
 
     async fn mark(&self, markers: Vec<Marker>) -> Result<Markers> {

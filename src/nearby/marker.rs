@@ -80,6 +80,11 @@ impl Markers {
         Self(markers.into_iter().map(|marker| (marker.key.clone(), marker)).collect())
     }
 
+    /// Those that concern `posts`.
+    pub(super) fn of<'a>(&self, posts: impl Iterator<Item = &'a Post>) -> Self {
+        Self::new(posts.flat_map(Post::subjects).filter_map(|key| self.0.get(key).cloned()).collect())
+    }
+
     /// Each of them.
     pub fn iter(&self) -> impl Iterator<Item = &Marker> {
         self.0.values()

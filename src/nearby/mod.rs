@@ -8,6 +8,7 @@ mod export;
 mod keeping;
 mod marker;
 mod post;
+mod rank;
 mod search;
 mod settings;
 pub mod store;
@@ -20,7 +21,7 @@ use std::{
 use anyhow::Result;
 pub use cells::distance;
 pub use export::Form;
-pub use keeping::Kept;
+pub use keeping::{Allowed, Kept};
 pub use marker::{Marker, Markers};
 pub use post::{Author, Content, Place, Post, Profile, Serial};
 pub use search::{Found, Results, Rings, Search};

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Post, Posts,
-    cells::{self, Rank, distance},
+    cells::{self, distance},
+    rank::Rank,
     store::Window,
 };
 use crate::model::{Invalid, Location, Time, limits::PAGE};
@@ -73,7 +74,7 @@ impl Search {
         let decode = |cursor: &str| {
             let bytes = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?;
             let (&ring, rank) = bytes.split_first()?;
-            let rank = Rank(str::from_utf8(rank).ok()?.into());
+            let rank: Rank = str::from_utf8(rank).ok()?.parse().ok()?;
             (usize::from(ring) < RINGS && rank.key().is_some()).then_some((ring.into(), rank))
         };
         let foreign = || Invalid("the cursor is not the `next` of an earlier page".into());
@@ -142,7 +143,8 @@ impl Posts {
                 break;
             }
         }
-        let next = next.map(|(ring, rank)| BASE64_URL_SAFE_NO_PAD.encode([&[ring as u8], rank.0.as_bytes()].concat()));
+        let next = next
+            .map(|(ring, rank)| BASE64_URL_SAFE_NO_PAD.encode([&[ring as u8], rank.to_string().as_bytes()].concat()));
         hits.truncate(search.limit);
 
         let keys = hits.iter().filter_map(|hit| hit.rank.key()).collect_vec();

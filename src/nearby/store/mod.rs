@@ -9,8 +9,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
-pub use super::cells::{Filing, Rank};
 use super::{Marker, Post, Serial};
+pub use super::{cells::Filing, rank::Rank};
 use crate::model::{Key, Location, Time};
 
 /// A database that holds posts. Answers come in no order, and leave out what is not there.
@@ -70,7 +70,7 @@ pub struct Row<'a> {
 impl Row<'_> {
     /// Its place in the index.
     pub fn filing(&self) -> Option<Filing> {
-        self.spot.map(|spot| Filing::new(spot, self.post.time, &self.post.key))
+        self.spot.map(Filing::new)
     }
 }
 

@@ -205,7 +205,7 @@ impl Store for MongoDb {
             .batch_size(limit as u32)
             .build();
         let merge = |cells: &[i64]| {
-            let filter = doc! {"cell": {"$in": cells}, "rank": {"$gte": &from.0, "$lt": &before.0}};
+            let filter = doc! {"cell": {"$in": cells}, "rank": {"$gte": from.to_string(), "$lt": before.to_string()}};
             self.find(POSTS, filter, options.clone(), entry).try_collect::<Vec<_>>()
         };
         let merged = self.call(try_join_all(cells.chunks(MERGED_SCANS).map(merge))).await?;
@@ -262,7 +262,7 @@ fn post(document: &RawDocumentBuf) -> Result<Post> {
 }
 
 fn entry(entry: &RawDocumentBuf) -> Result<(Rank, Location)> {
-    Ok((Rank(entry.get_str("rank")?.into()), Location::new(entry.get_f64("lat")?, entry.get_f64("lon")?)?))
+    Ok((entry.get_str("rank")?.parse()?, Location::new(entry.get_f64("lat")?, entry.get_f64("lon")?)?))
 }
 
 fn marker(document: &RawDocumentBuf) -> Result<Marker> {

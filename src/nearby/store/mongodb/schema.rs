@@ -9,7 +9,7 @@ use mongodb::{
     bson::{RawDocumentBuf, doc, rawdoc, serialize_to_raw_document_buf},
 };
 
-use crate::nearby::store::{Filing, Row};
+use crate::nearby::store::{Filing, Rank, Row};
 
 pub const POSTS: &str = "posts";
 pub const MARKERS: &str = "post_markers";
@@ -69,9 +69,10 @@ pub fn document(row @ Row { post, .. }: &Row) -> Result<RawDocumentBuf> {
     let (author, post) = (post.author.as_ref().map_or("", |author| &author.key), serialize_to_raw_document_buf(post)?);
     Ok(match &row.filing() {
         None => rawdoc! {"_id": key, "source": source, "micros": micros, "author": author, "post": post},
-        Some(Filing { cell, area, rank, spot }) => rawdoc! {
+        Some(Filing { cell, area, spot }) => rawdoc! {
             "_id": key, "source": source, "micros": micros, "author": author, "post": post,
-            "area": *area, "cell": *cell, "rank": &*rank.0, "lat": spot.lat(), "lon": spot.lon(),
+            "area": *area, "cell": *cell, "rank": Rank::new(row.post.time, key).to_string(),
+            "lat": spot.lat(), "lon": spot.lon(),
             "point": {"type": "Point", "coordinates": [spot.lon(), spot.lat()]},
         },
     })

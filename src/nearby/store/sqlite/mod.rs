@@ -1,27 +1,27 @@
 //! Posts in one SQLite file.
 
+mod columns;
+
 use std::{cmp::Reverse, collections::BinaryHeap, num::NonZero, path::PathBuf};
 
 use anyhow::Result;
 use async_trait::async_trait;
+use columns::{Columns, NAMES, VALUES, post};
 use futures::stream::BoxStream;
-use rusqlite::{Connection, OptionalExtension, Statement, types::ValueRef};
-use smol_str::SmolStr;
+use rusqlite::{Connection, OptionalExtension, Statement};
 
-use super::{Filing, Rank, Row, Selection, Store, Window};
+use super::{Rank, Row, Selection, Store, Window};
 use crate::{
-    model::{Key, Location},
+    model::{Key, Location, Time},
     nearby::{Marker, Post, Serial, cells},
     runtime::sqlite::Database,
 };
 
 /// The file's name in the data folder.
 pub const FILE: &str = "posts.db";
-const MIGRATIONS: &[&str] = &[include_str!("posts_1.sql"), include_str!("posts_2.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("posts_1.sql"), include_str!("posts_2.sql"), include_str!("posts_3.sql")];
 /// The posts in a run. Finding an author's posts takes a seek in each.
 const RUN: i64 = 1 << 16;
-/// What most posts' JSON has beside their text.
-const BODY_BYTES: usize = 480;
 const WRITTEN_BY: &str = "
     WITH RECURSIVE runs (run) AS (
         SELECT min(run) FROM posts UNION ALL SELECT run + 1 FROM runs WHERE run < (SELECT max(run) FROM posts))
@@ -43,12 +43,12 @@ impl Sqlite {
     /// Runs one query for each key.
     async fn find<T: Send + 'static>(
         &self,
-        query: &'static str,
+        query: String,
         keys: Vec<Key>,
         read: fn(&rusqlite::Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let find = move |db: &Connection| {
-            let (mut query, mut found) = (db.prepare_cached(query)?, Vec::new());
+            let (mut query, mut found) = (db.prepare_cached(&query)?, Vec::new());
             for key in keys {
                 query.query_and_then([&*key], read)?.try_for_each(|item| item.map(|item| found.push(item)))?;
             }
@@ -69,7 +69,7 @@ impl Store for Sqlite {
         let insert = move |db: &Connection| {
             let run = db.query_one("SELECT coalesce(max(rowid), 0) FROM posts", [], |row| row.get::<_, i64>(0))? / RUN;
             let mut insert =
-                db.prepare_cached(&format!("INSERT OR IGNORE INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, {run})"))?;
+                db.prepare_cached(&format!("INSERT OR IGNORE INTO posts ({NAMES}, run) VALUES ({VALUES}, {run})"))?;
             let stored = ready.iter().map(|row| row.write(&mut insert)).sum();
             if let Some(keep) = keep {
                 db.execute("DELETE FROM posts WHERE rowid <= (SELECT max(rowid) FROM posts) - ?", [keep.get()])?;
@@ -84,14 +84,10 @@ impl Store for Sqlite {
     async fn amend(&self, gone: Vec<(Key, Serial)>, changed: Vec<Row<'_>>) -> Result<()> {
         let changed = Vec::from_iter(changed.into_iter().map(Columns::from));
         let amend = move |db: &Connection| {
-            let mut delete = db.prepare_cached(
-                "DELETE FROM posts WHERE key = ? AND CAST(coalesce(body ->> '$.data.version', 0) AS INTEGER) = ?",
-            )?;
+            let mut delete = db.prepare_cached("DELETE FROM posts WHERE key = ? AND version = ?")?;
             gone.iter().try_for_each(|(key, version)| delete.execute((&**key, version.0)).map(drop))?;
-            let mut update = db.prepare_cached(
-                "UPDATE posts SET (source, time, author, cell, rank, lat, lon, body) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-                 WHERE key = ?1 AND body ->> '$.data.version' IS ?9 ->> '$.data.version'",
-            )?;
+            let mut update =
+                db.prepare_cached(&format!("UPDATE posts SET ({NAMES}) = ({VALUES}) WHERE key = ?1 AND version = ?4"))?;
             changed.iter().try_for_each(|row| row.write(&mut update).map(drop))
         };
         self.database.write(amend).await
@@ -104,11 +100,11 @@ impl Store for Sqlite {
     }
 
     async fn posts(&self, keys: Vec<Key>) -> Result<Vec<Post>> {
-        self.find("SELECT body FROM posts WHERE key = ?", keys, post).await
+        self.find(format!("SELECT {NAMES} FROM posts WHERE key = ?"), keys, post).await
     }
 
     async fn written_by(&self, authors: Vec<Key>) -> Result<Vec<Key>> {
-        self.find(WRITTEN_BY, authors, |row| Ok(row.get_ref(0)?.as_str()?.parse()?)).await
+        self.find(WRITTEN_BY.into(), authors, |row| Ok(row.get_ref(0)?.as_str()?.parse()?)).await
     }
 
     async fn areas(&self) -> Result<Vec<i64>> {
@@ -157,7 +153,7 @@ impl Store for Sqlite {
     }
 
     async fn markers(&self, keys: Vec<Key>) -> Result<Vec<Marker>> {
-        self.find("SELECT * FROM markers WHERE key = ?", keys, marker).await
+        self.find("SELECT * FROM markers WHERE key = ?".into(), keys, marker).await
     }
 
     async fn generation(&self) -> Result<i64> {
@@ -170,7 +166,7 @@ impl Store for Sqlite {
     fn dump(&self, selection: Selection) -> BoxStream<'_, Result<Post>> {
         self.database.stream(move |db, each| {
             let (since, until) = selection.micros();
-            let mut selected = db.prepare(&format!("SELECT body FROM posts WHERE {SELECTED} ORDER BY rowid"))?;
+            let mut selected = db.prepare(&format!("SELECT {NAMES} FROM posts WHERE {SELECTED} ORDER BY rowid"))?;
             selected.query_and_then((selection.source, since, until), post)?.try_for_each(|post| each(post?))
         })
     }
@@ -189,60 +185,27 @@ fn next_cell(next: &mut Statement, from: i64, last: i64) -> Result<Option<i64>> 
 }
 
 /// Reads each cell only for as long as it beats the worst of the best so far.
-fn newest(db: &Connection, window: &Window) -> Result<Vec<(Rank, Location)>> {
+fn newest(db: &Connection, Window { cells, from, before, limit }: &Window) -> Result<Vec<(Rank, Location)>> {
     let mut entries = db.prepare_cached(
-        "SELECT rank, lat, lon FROM posts WHERE cell = ? AND rank >= ? AND rank < ? ORDER BY rank DESC",
+        "SELECT time, key, lat, lon FROM posts WHERE cell = ? AND (time, key) >= (?, ?) AND (time, key) < (?, ?)
+         ORDER BY time DESC, key DESC",
     )?;
-    let mut best = BinaryHeap::<Reverse<(String, u64, u64)>>::with_capacity(window.limit + 1);
-    for cell in &window.cells {
-        let mut rows = entries.query((cell, &window.from.0, &window.before.0))?;
+    let mut best = BinaryHeap::<Reverse<(Rank, u64, u64)>>::with_capacity(limit + 1);
+    for cell in cells {
+        let mut rows = entries.query((cell, from.time.micros(), &*from.key, before.time.micros(), &*before.key))?;
         while let Some(row) = rows.next()? {
-            let rank = row.get_ref(0)?.as_str()?;
-            if best.len() == window.limit {
-                if best.peek().is_some_and(|Reverse((worst, ..))| **worst > *rank) {
+            let rank = Rank::new(Time::from_micros(row.get(0)?), row.get_ref(1)?.as_str()?);
+            if best.len() == *limit {
+                if best.peek().is_some_and(|Reverse((worst, ..))| *worst > rank) {
                     break;
                 }
                 best.pop();
             }
-            best.push(Reverse((rank.into(), row.get::<_, f64>(1)?.to_bits(), row.get::<_, f64>(2)?.to_bits())));
+            best.push(Reverse((rank, row.get::<_, f64>(2)?.to_bits(), row.get::<_, f64>(3)?.to_bits())));
         }
     }
-    let entry = |Reverse((rank, lat, lon))| Ok((Rank(rank), Location::new(f64::from_bits(lat), f64::from_bits(lon))?));
+    let entry = |Reverse((rank, lat, lon))| Ok((rank, Location::new(f64::from_bits(lat), f64::from_bits(lon))?));
     best.into_sorted_vec().into_iter().map(entry).collect()
-}
-
-/// A row as the writer's thread takes it.
-struct Columns {
-    key: Key,
-    source: SmolStr,
-    micros: i64,
-    author: Option<Key>,
-    filing: Option<Filing>,
-    body: Vec<u8>,
-}
-
-impl From<Row<'_>> for Columns {
-    fn from(row: Row<'_>) -> Self {
-        let (filing, post) = (row.filing(), row.post);
-        let (key, source, micros) = (post.key.clone(), SmolStr::new(&post.data.source), post.time.micros());
-        let mut body = Vec::with_capacity(post.data.text.len() + BODY_BYTES);
-        serde_json::to_writer(&mut body, &post).expect("a post is JSON");
-        Self { key, source, micros, author: post.author.as_ref().map(|author| author.key.clone()), filing, body }
-    }
-}
-
-impl Columns {
-    fn write(&self, statement: &mut Statement) -> Result<u64> {
-        let Self { key, source, micros, author, filing, body } = self;
-        let (cell, rank) = filing.as_ref().map(|filing| (filing.cell, &filing.rank.0)).unzip();
-        let (lat, lon) = filing.as_ref().map(|filing| (filing.spot.lat(), filing.spot.lon())).unzip();
-        let body = ValueRef::Text(body);
-        Ok(statement.execute((&**key, &**source, micros, author.as_deref(), cell, rank, lat, lon, body))? as u64)
-    }
-}
-
-fn post(row: &rusqlite::Row) -> Result<Post> {
-    Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?)
 }
 
 fn marker(row: &rusqlite::Row) -> Result<Marker> {
