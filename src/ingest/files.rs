@@ -15,8 +15,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Batch, Hints, Ingest, Report, format::Fault, reader, sink::Sink, unpack};
 
-/// Chunks that may wait for the store, and that share a commit.
-const CHUNKS: usize = 64;
 /// After a stop, how long a pipe that has gone quiet is waited for.
 const LAST_CALL: Duration = Duration::from_millis(250);
 
@@ -68,19 +66,17 @@ impl Ingest {
     ) -> Result<()> {
         let sink = Sink::new(self, name, &self.sources.0.get(name).cloned().unwrap_or_default(), report, None, stop)?;
         sink.prepare().await?;
-        let (chunks, mut parsed) = mpsc::channel(CHUNKS);
+        let (batches, mut parsed) = mpsc::channel(1);
         let (progress, halt) = (progress.clone(), stop.clone());
-        let reader = tokio::task::spawn_blocking(move || reader::read(&files.named, hints, &chunks, &progress, halt));
+        let reader = tokio::task::spawn_blocking(move || reader::read(&files.named, hints, batches, &progress, halt));
         let mut next_batch = async || {
-            let mut chunks = Vec::new();
-            let received = match stop.run_until_cancelled(parsed.recv_many(&mut chunks, CHUNKS)).await {
-                Some(received) => received,
-                None => timeout(LAST_CALL, parsed.recv_many(&mut chunks, CHUNKS)).await.unwrap_or(0),
+            let batch = match stop.run_until_cancelled(parsed.recv()).await {
+                Some(batch) => batch?,
+                None => timeout(LAST_CALL, parsed.recv()).await.ok()??,
             };
-            let batch: Batch = chunks.into_iter().collect();
             batch.unreadable.iter().for_each(|Fault { place, cause }| remark(&format!("{place}: {cause}")));
             batch.remarks.iter().for_each(|text| remark(text));
-            (received > 0).then_some(batch)
+            Some(batch)
         };
         take_all(&sink, &mut next_batch)
             .await
@@ -101,6 +97,7 @@ async fn take_all(sink: &Sink<'_>, next_batch: &mut impl AsyncFnMut() -> Option<
     while let Some(stored) = last {
         let pass_on = sink.pass_on(stored).inspect_err(|_| failed.cancel());
         let (next, passed) = tokio::join!(biased; store_next(), pass_on);
+        // What was stored is counted even if it is never passed on.
         if let (Ok(Some(next)), Err(_)) = (&next, &passed) {
             sink.count(next.account.clone()).await;
         }

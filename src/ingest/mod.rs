@@ -7,6 +7,7 @@ mod files;
 mod format;
 mod live;
 mod mirror;
+mod parser;
 mod reader;
 mod report;
 mod settings;

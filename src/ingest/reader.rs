@@ -1,10 +1,9 @@
-//! Files into chunks of records, on two threads: one reads and unpacks, and the other parses.
+//! Reads and unpacks files, and hands their text to the parser in pieces.
 
 use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
-    sync::mpsc::{Receiver, SyncSender, sync_channel},
     thread,
 };
 
@@ -12,77 +11,30 @@ use indicatif::ProgressBar;
 use tokio::sync::mpsc::Sender;
 use tokio_util::sync::CancellationToken;
 
-use super::{Batch, Hints, Splitter, format::Fault, unpack};
-
-const PIECE_BYTES: usize = 1 << 20;
-/// Pieces that may wait to be parsed.
-const PIECES: usize = 4;
+use super::{
+    Batch, Hints,
+    format::Fault,
+    parser::{Parser, Piece},
+    unpack,
+};
 
 /// A path as it was named, and the files that it stands for.
 pub type Named = (PathBuf, Vec<PathBuf>);
 
-/// What goes from one thread to the other.
-enum Piece {
-    /// A text of this name begins.
-    Begin(String),
-    /// More of it, or nothing at its end.
-    Bytes(Vec<u8>),
-    Fault(Fault),
-    /// All that this path stands for has been read.
-    Done(PathBuf),
-}
-
-/// Reads until the end, a `stop`, or nobody takes the `chunks`.
+/// Reads until the end, a `stop`, or nobody takes the `batches`.
 pub fn read(
     paths: &[Named],
     hints: Hints,
-    chunks: &Sender<Batch>,
+    batches: Sender<Batch>,
     progress: &ProgressBar,
     stop: CancellationToken,
 ) -> io::Result<()> {
-    let (pieces, received) = sync_channel(PIECES);
-    thread::scope(|scope| {
-        thread::Builder::new().name("parser".into()).spawn_scoped(scope, || parse(received, hints, chunks))?;
-        Unpacker { pieces, stop, buffer: vec![0; PIECE_BYTES] }.all(paths, progress)
-    })
-}
-
-fn parse(pieces: Receiver<Piece>, mut hints: Hints, chunks: &Sender<Batch>) -> Option<()> {
-    let (mut splitter, mut folder, mut found) = (Splitter::new(""), String::new(), false);
-    let send = |chunk| chunks.blocking_send(chunk).ok();
-    for piece in pieces {
-        match piece {
-            Piece::Begin(name) => {
-                // An archive's owner wrote the posts beside its `account.js`, and no others.
-                let beside = name.rsplit_once('/').map_or("", |(folder, _)| folder);
-                if beside != folder {
-                    (hints.owner, folder) = (None, beside.into());
-                }
-                splitter = Splitter::new(&name);
-            }
-            Piece::Bytes(bytes) => {
-                splitter.push(&bytes, bytes.is_empty());
-                while let Some(mut chunk) = splitter.chunk(&mut hints) {
-                    // What a stream said of its own state, long ago.
-                    chunk.remarks.clear();
-                    found |= !(chunk.posts.is_empty() && chunk.markers.is_empty());
-                    send(chunk)?;
-                }
-            }
-            Piece::Fault(fault) => send(Batch { unreadable: vec![fault], ..Batch::default() })?,
-            Piece::Done(_) if std::mem::take(&mut found) => {}
-            Piece::Done(path) => {
-                send(Batch { remarks: vec![format!("{} holds no posts", path.display())], ..Batch::default() })?;
-            }
-        }
-    }
-    Some(())
+    thread::scope(|scope| Unpacker { parser: Parser::start(scope, hints, batches)?, stop }.all(paths, progress))
 }
 
 struct Unpacker {
-    pieces: SyncSender<Piece>,
+    parser: Parser,
     stop: CancellationToken,
-    buffer: Vec<u8>,
 }
 
 impl Unpacker {
@@ -98,23 +50,20 @@ impl Unpacker {
                     Err(error) => unpack::Visitor::fault(&mut self, &name, error)?,
                 }
             }
-            self.send(Piece::Done(named.clone()))?;
+            self.parser.send(Piece::Done(named.clone()))?;
         }
         Ok(())
-    }
-
-    fn send(&self, piece: Piece) -> io::Result<()> {
-        self.pieces.send(piece).map_err(|_| io::ErrorKind::ConnectionAborted.into())
     }
 }
 
 impl unpack::Visitor for Unpacker {
     fn text(&mut self, name: &str, text: &mut dyn Read) -> io::Result<()> {
-        self.send(Piece::Begin(name.into()))?;
+        self.parser.send(Piece::Begin(name.into()))?;
         while !self.stop.is_cancelled() {
-            let read = text.read(&mut self.buffer);
+            let mut buffer = self.parser.buffer();
+            let read = text.read(&mut buffer);
             let length = *read.as_ref().unwrap_or(&0);
-            self.send(Piece::Bytes(self.buffer[..length].into()))?;
+            self.parser.send(Piece::Bytes { buffer, length })?;
             if length == 0 {
                 return read.map(drop);
             }
@@ -126,6 +75,6 @@ impl unpack::Visitor for Unpacker {
         if self.stop.is_cancelled() {
             return Err(error);
         }
-        self.send(Piece::Fault(Fault { place: name.into(), cause: error.to_string() }))
+        self.parser.send(Piece::Fault(Fault { place: name.into(), cause: error.to_string() }))
     }
 }

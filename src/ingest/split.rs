@@ -2,7 +2,9 @@
 //!
 //! Between records it skips what only joins them. After a broken one it looks for the next line that begins like it.
 
-use memchr::{memchr, memchr_iter};
+use std::{iter::from_fn, ops::Range};
+
+use memchr::{memchr, memchr_iter, memmem, memrchr};
 use serde::de::{Deserialize, IgnoredAny};
 use serde_json::{
     StreamDeserializer,
@@ -64,7 +66,32 @@ impl Splitter {
 
     /// The next few records, of those that are complete.
     pub fn chunk(&mut self, hints: &mut Hints) -> Option<Batch> {
-        let (mut batch, buffer, from) = (Batch::default(), std::mem::take(&mut self.buffer), self.start);
+        let buffer = std::mem::take(&mut self.buffer);
+        let chunk = self.chunk_of(&buffer, hints);
+        self.buffer = buffer;
+        chunk
+    }
+
+    /// Adds a piece, which is empty at the end, and gives the records that are then complete. What was `scouted` in it
+    /// stands for that stretch if no record is open there and no archive has named its owner.
+    pub(super) fn read(&mut self, piece: &[u8], scouted: Option<Scouted>, hints: &mut Hints) -> Vec<Batch> {
+        let (mut chunks, mut from) = (Vec::new(), 0);
+        if let Some(Scouted { span, lines, chunks: found }) = scouted {
+            self.push(&piece[..span.start], false);
+            chunks.extend(from_fn(|| self.chunk(hints)));
+            from = span.start;
+            if self.start == self.buffer.len() && self.lost.is_none() && hints.owner.is_none() {
+                chunks.extend(found);
+                (self.line, from) = (self.line + lines, span.end);
+            }
+        }
+        self.push(&piece[from..], piece.is_empty());
+        chunks.extend(from_fn(|| self.chunk(hints)));
+        chunks
+    }
+
+    fn chunk_of(&mut self, buffer: &[u8], hints: &mut Hints) -> Option<Batch> {
+        let (mut batch, from) = (Batch::default(), self.start);
         let checked = utf8_start(&buffer[from..]);
         while batch.len() < CHUNK {
             let rest = Rest { bytes: &buffer[self.start..], text: checked.get(self.start - from..).unwrap_or("") };
@@ -82,7 +109,6 @@ impl Splitter {
             };
             (self.start, self.wait_for) = (self.start + length, 0);
         }
-        self.buffer = buffer;
         (batch.len() > 0).then_some(batch)
     }
 
@@ -138,6 +164,24 @@ impl Splitter {
     }
 }
 
+/// The records of the whole lines in a piece, which were read with no knowledge of what comes before it.
+pub(super) struct Scouted {
+    span: Range<usize>,
+    lines: u64,
+    chunks: Vec<Batch>,
+}
+
+impl Scouted {
+    /// Finds nothing if the lines have a fault or name an owner, since those bear on what follows.
+    pub(super) fn find(piece: &[u8], hints: &Hints) -> Option<Self> {
+        let span = memmem::find(piece, b"\n{")? + 1..memrchr(b'\n', piece)? + 1;
+        let (mut splitter, mut hints) = (Splitter { ended: true, ..Splitter::new("") }, hints.clone());
+        let chunks = from_fn(|| splitter.chunk_of(&piece[span.clone()], &mut hints));
+        let chunks = chunks.map(|chunk| chunk.unreadable.is_empty().then_some(chunk)).collect::<Option<_>>()?;
+        hints.owner.is_none().then_some(Self { span, lines: splitter.line - 1, chunks })
+    }
+}
+
 /// What is unread, and the start of that as text. Checking UTF-8 in one sweep spares the parser a fifth of its time.
 #[derive(Clone, Copy)]
 struct Rest<'a> {
@@ -159,10 +203,17 @@ fn record(rest: Rest<'_>, hints: &mut Hints, batch: &mut Batch) -> serde_json::R
     let (length, read) = match fields {
         Ok((fields, length)) => (length, fields.read(&text[..length], hints, batch)),
         Err(error) if error.is_eof() => return Err(error),
-        Err(error) => (first::<IgnoredAny>(SliceRead::new(text))?.1, Err(error.into())),
+        Err(error) => (first::<IgnoredAny>(SliceRead::new(text))?.1, Err(named(&error, text))),
     };
     let describe = |error: anyhow::Error| error.downcast_ref().map_or_else(|| format!("{error:#}"), without_place);
     Ok((length, read.map_err(|error| format!("{:.300}", describe(error)))))
+}
+
+/// Puts the field at fault before an error of the one scan. Tracking that on every record would slow it down.
+fn named(error: &serde_json::Error, text: &[u8]) -> anyhow::Error {
+    let tracked = serde_path_to_error::deserialize::<_, Fields>(&mut serde_json::Deserializer::from_slice(text));
+    let field = tracked.err().and_then(|tracked| Some(format!("`{}`: ", tracked.path().iter().next()?)));
+    anyhow::anyhow!("{}{}", field.unwrap_or_default(), without_place(error))
 }
 
 fn first<'a, T: Deserialize<'a>>(text: impl Read<'a>) -> serde_json::Result<(T, usize)> {
@@ -186,4 +237,39 @@ fn next_record(text: &[u8], indent: usize) -> Option<usize> {
         // A record that opens its line is left with its indent, for that to be counted.
         Some(if opening.len() == 1 { end + 1 } else { end + depth + opening.len() })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scouts_change_nothing_that_is_read() {
+        let post = r#"{"id_str": "1", "text": "é", "created_at": "2020-01-01T00:00:00Z"}"#;
+        let others = [
+            "{\"statuses\": [\n{\"id_str\": \"2\", \"text\": \"\", \"created_at\": \"2020-01-01T00:00:00Z\"}\n]}",
+            r#"{"account": {"accountId": "7"}}"#,
+            r#"{"delete": {"status": {"id": 1}}}"#,
+            r#"{"text": "cut"#,
+            r#"  {"a": oops}"#,
+            "nonsense",
+            "",
+        ];
+        let (mut rng, mut scouted) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..2_000 {
+            let lines = (0..20).map(|_| others.get(rng.usize(..4 * others.len())).copied().unwrap_or(post));
+            let (text, size) = (lines.collect::<Vec<_>>().join("\n"), rng.usize(50..500));
+            let [alone, helped] = [false, true].map(|is_helped| {
+                let (mut splitter, mut hints) = (Splitter::new("text"), Hints::default());
+                let chunks = text.as_bytes().chunks(size).chain([&[][..]]).flat_map(|piece| {
+                    let found = Scouted::find(piece, &Hints::default()).filter(|_| is_helped);
+                    scouted += found.as_ref().map_or(0, |found| found.lines);
+                    splitter.read(piece, found, &mut hints)
+                });
+                format!("{:?}", chunks.collect::<Batch>())
+            });
+            assert_eq!(helped, alone, "{size} {text}");
+        }
+        assert!(scouted > 10_000, "{scouted}");
+    }
 }

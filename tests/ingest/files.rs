@@ -99,6 +99,20 @@ async fn a_personal_archive_gives_its_owners_posts_and_nothing_private() {
 }
 
 #[tokio::test]
+async fn a_file_of_many_pieces_is_stored_in_order_and_its_faults_keep_their_lines() {
+    let site = Site::embedded();
+    let text = [tweets(1..20_001), b"{\"place\": 3}\n".into(), tweets(20_001..40_001)].concat();
+    assert!(text.len() > 5 << 20);
+    std::fs::write(site.path("many.jsonl"), text).unwrap();
+    let output = site.run("ingest many.jsonl --json").await;
+    assert!(output.stderr.contains("many.jsonl:20001: `place`: invalid type"), "{}", output.stderr);
+    assert_eq!(counts(&output.stdout), [40_000, 0, 0, 0, 1]);
+    let export = site.run("posts export").await.ok();
+    let keys = export.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["key"].take());
+    assert!(keys.eq((1..40_001).map(|id| format!("twitter:{id}"))));
+}
+
+#[tokio::test]
 async fn limits_are_named_and_the_rest_goes_on() {
     let site = Site::embedded();
     site.write("bomb.json.zst", zstd::encode_all(std::io::Read::take(std::io::repeat(b'x'), 1 << 30), 1).unwrap());
@@ -185,7 +199,7 @@ async fn bytes_that_are_not_utf8_spoil_only_a_post_whose_text_has_them() {
     last["text"] = json!("café & &lt;tea&gt; &");
     site.write("mixed.json", [tweets(1..2), latin1(2, "source"), latin1(3, "text"), lines([last]).into()].concat());
     let output = site.run("ingest mixed.json --json").await;
-    output.fails_with("mixed.json:3: invalid unicode");
+    output.fails_with("mixed.json:3: `text`: invalid unicode");
     assert_eq!(counts(&output.stdout), [3, 0, 0, 0, 1]);
     assert_eq!(site.posts().await[2]["data"]["text"], "café & <tea> &");
 }

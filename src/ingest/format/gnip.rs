@@ -83,9 +83,9 @@ pub fn read(whole: &[u8], batch: &mut Batch) -> Result<()> {
             .actor
             .and_then(|actor| Some(tweet::author(number(&actor.id)?, actor.preferred_username, actor.display_name))),
         location: activity.geo.and_then(Point::lat_lon),
-        place: activity
-            .location
-            .and_then(|place| Some(Place { name: place.display_name?.0, bbox: place.geo.and_then(Polygon::bbox) })),
+        place: activity.location.and_then(|place| {
+            Some(Place { name: place.display_name?.0, bbox: place.geo.as_ref().and_then(Polygon::bbox) })
+        }),
     };
     batch.post(tweet.into())
 }

@@ -10,7 +10,7 @@ mod v1;
 mod v2;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
 use crate::model::Text;
@@ -43,6 +43,18 @@ pub struct Fault {
 impl Batch {
     pub(super) fn len(&self) -> usize {
         self.posts.len() + self.markers.len() + self.notices as usize + self.unreadable.len()
+    }
+
+    pub(super) fn text_bytes(&self) -> usize {
+        self.posts.iter().flat_map(texts).map(String::len).sum()
+    }
+
+    pub(super) fn append(&mut self, more: Self) {
+        self.posts.extend(more.posts);
+        self.markers.extend(more.markers);
+        self.notices += more.notices;
+        self.unreadable.extend(more.unreadable);
+        self.remarks.extend(more.remarks);
     }
 
     fn post(&mut self, post: Post) -> Result<()> {
@@ -80,31 +92,28 @@ impl Batch {
     }
 }
 
-fn fits(Post { data, author, .. }: &Post) -> bool {
+fn fits(post: &Post) -> bool {
+    let bytes: usize = texts(post).map(String::len).sum();
+    // An escape takes up to six bytes.
+    let escapes =
+        || texts(post).flat_map(|text| text.bytes()).filter(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).count();
+    6 * bytes <= POST_BYTES || bytes + 5 * escapes() <= POST_BYTES
+}
+
+fn texts(Post { data, author, .. }: &Post) -> impl Iterator<Item = &String> {
     let profile = author.iter().flat_map(|author| [&author.data.handle, &author.data.name]).flatten();
-    let texts = [&data.text, &data.url]
+    [&data.text, &data.url]
         .into_iter()
         .chain(profile)
         .chain(&data.lang)
-        .chain(data.place.iter().map(|place| &place.name));
-    let bytes: usize = texts.clone().map(String::len).sum();
-    // An escape takes up to six bytes.
-    let escapes = || texts.flat_map(|text| text.bytes()).filter(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).count();
-    6 * bytes <= POST_BYTES || bytes + 5 * escapes() <= POST_BYTES
+        .chain(data.place.iter().map(|place| &place.name))
 }
 
 impl FromIterator<Self> for Batch {
     fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
-        let parts = Vec::from_iter(parts);
-        let posts = Vec::with_capacity(parts.iter().map(|part| part.posts.len()).sum());
-        parts.into_iter().fold(Self { posts, ..Self::default() }, |mut whole, part| {
-            whole.posts.extend(part.posts);
-            whole.markers.extend(part.markers);
-            whole.notices += part.notices;
-            whole.unreadable.extend(part.unreadable);
-            whole.remarks.extend(part.remarks);
-            whole
-        })
+        let mut whole = Self::default();
+        parts.into_iter().for_each(|part| whole.append(part));
+        whole
     }
 }
 
@@ -132,13 +141,13 @@ pub struct Fields<'a> {
 
     full_text: Raw<'a>,
     extended_tweet: Raw<'a>,
-    retweeted_status: Raw<'a>,
     in_reply_to_status_id: Raw<'a>,
     in_reply_to_status_id_str: Raw<'a>,
-    /// It is a third of a typical record, so it is read in the one scan.
+    /// These are most of a typical record, so they are read in the one scan.
     user: Option<v1::User>,
+    retweeted_status: Option<Box<Fields<'a>>>,
+    place: Option<v1::Tagged>,
     coordinates: Raw<'a>,
-    place: Raw<'a>,
     edit_history: Raw<'a>,
     edit_info: Raw<'a>,
     #[serde(alias = "results")]
@@ -242,18 +251,18 @@ fn text(raw: &RawValue) -> Result<String> {
 }
 
 /// Degrees, which some formats write as strings.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "serde_json::Value")]
+#[derive(Clone, Copy)]
 struct Degrees(f64);
 
-impl TryFrom<serde_json::Value> for Degrees {
-    type Error = String;
+impl Degrees {
+    fn from_json(json: &str) -> Option<Self> {
+        json.trim_matches('"').trim().parse().ok().filter(|degrees: &f64| degrees.is_finite()).map(Self)
+    }
+}
 
-    fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        let degrees = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
-        degrees
-            .filter(|degrees| degrees.is_finite())
-            .map(Self)
-            .ok_or_else(|| format!("{value} is not a number of degrees"))
+impl<'de> Deserialize<'de> for Degrees {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(deserializer)?.get();
+        Self::from_json(json).ok_or_else(|| de::Error::custom(format_args!("{json} is not a number of degrees")))
     }
 }

@@ -2,6 +2,7 @@
 
 use itoa::Buffer;
 use serde::Deserialize;
+use smol_str::SmolStr;
 
 use super::{Degrees, Text};
 use crate::{
@@ -51,7 +52,7 @@ fn unescape(text: &str) -> String {
 }
 
 fn key(prefix: &str, id: Serial) -> Key {
-    Key::new([prefix, Buffer::new().format(id.0)].concat()).expect("an id is short")
+    SmolStr::from_iter([prefix, Buffer::new().format(id.0)]).try_into().expect("an id is short")
 }
 
 pub fn post_key(id: Serial) -> Key {
@@ -94,8 +95,8 @@ pub struct Polygon {
 }
 
 impl Polygon {
-    pub fn bbox(self) -> Option<[f64; 4]> {
-        let corners = self.coordinates?.into_iter().flatten().map(|[lon, lat]| [lon.0, lat.0, lon.0, lat.0]);
+    pub fn bbox(&self) -> Option<[f64; 4]> {
+        let corners = self.coordinates.as_ref()?.iter().flatten().map(|[lon, lat]| [lon.0, lat.0, lon.0, lat.0]);
         corners.reduce(|a, b| [a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])])
     }
 }

@@ -22,6 +22,13 @@ pub struct User {
     name: Option<Text>,
 }
 
+#[derive(Deserialize)]
+pub struct Tagged {
+    full_name: Option<Text>,
+    id: Option<Text>,
+    bounding_box: Option<Polygon>,
+}
+
 /// A numeric id, which only counts where there is no `_str` beside it. A tool may have rounded it to a float, which
 /// would name another post.
 #[derive(Clone, Copy, Deserialize)]
@@ -36,15 +43,8 @@ fn id(text: Option<Serial>, number: Option<Id>) -> Option<Serial> {
 }
 
 pub fn post(fields: &Fields, hints: &Hints) -> Result<Post> {
-    #[derive(Deserialize)]
-    struct Tagged {
-        full_name: Option<Text>,
-        id: Option<String>,
-        bounding_box: Option<Polygon>,
-    }
-
-    let text = match optional::<Fields>("retweeted_status", fields.retweeted_status)? {
-        Some(ref original @ Fields { user: Some(User { screen_name: Some(ref handle), .. }), .. }) => {
+    let text = match fields.retweeted_status.as_deref() {
+        Some(original @ Fields { user: Some(User { screen_name: Some(handle), .. }), .. }) => {
             tweet::retweet(&handle.0, &whole_text(original)?)
         }
         _ => whole_text(fields)?,
@@ -54,9 +54,9 @@ pub fn post(fields: &Fields, hints: &Hints) -> Result<Post> {
         None => optional::<Point>("coordinates", fields.coordinates)?.and_then(Point::lon_lat),
         point => point,
     };
-    let place = optional::<Tagged>("place", fields.place)?.and_then(|place| {
-        let name = place.full_name.map(|name| name.0).or(place.id)?;
-        Some(Place { name, bbox: place.bounding_box.and_then(Polygon::bbox) })
+    let place = fields.place.as_ref().and_then(|place| {
+        let name = place.full_name.as_ref().or(place.id.as_ref())?.0.clone();
+        Some(Place { name, bbox: place.bounding_box.as_ref().and_then(Polygon::bbox) })
     });
     let author = fields
         .user
