@@ -15,7 +15,7 @@ use super::{
     Error, Feed, Marks, Paging,
     cache::Name,
     card::Card,
-    page,
+    print::{gather, printed},
     walk::{Source, Walk},
 };
 use crate::model::{
@@ -226,9 +226,8 @@ impl Feed {
                 next = last;
                 break;
             }
-            let mut events = String::from("[");
             let shown = members.iter().take(EVENTS).map(|(_, card, _)| card.clone()).collect_vec();
-            page::write(loader, &mut events, &shown, paging.audience).await?;
+            let events = printed(&gather(loader, &shown).await?, paging.audience);
             let actors =
                 members.iter().flat_map(|(.., outline)| outline.actors(grouping.actor.as_ref())).unique().collect_vec();
             let names = actors.iter().take(ACTORS).map(|&key| Name::Object(key.clone())).collect_vec();
@@ -250,7 +249,7 @@ impl Feed {
                 unread: newer(&marks.read),
                 actor_count: actors.len(),
                 actors: filled.try_collect()?,
-                events: RawValue::from_string(events + "]")?,
+                events: RawValue::from_string(format!("[{events}]"))?,
             });
             last = Some(members[0].0.clone());
         }

@@ -125,11 +125,11 @@ impl Loader {
             let run = Run::new(scan, entries);
             (lanes[gap.lane].head, lanes[gap.lane].run) = (run.head(), Some(run));
         }
-        if scans.iter().any(|scan| scan.before.is_none()) {
-            let filled = gaps.iter().map(|gap| &lanes[gap.lane]);
-            let tops = filled.filter_map(|lane| Some((&lane.list, lane.run.as_ref().filter(|run| run.is_top)?)));
-            self.cache.keep_runs(ticket, tops);
-        }
+        let filled = gaps.iter().map(|gap| &lanes[gap.lane]);
+        self.cache.keep_runs(
+            ticket,
+            filled.filter_map(|lane| Some((&lane.list, lane.run.as_ref().filter(|run| run.is_top)?))),
+        );
         Ok(())
     }
 

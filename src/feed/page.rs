@@ -1,17 +1,17 @@
 //! Builds pages of events: walk the list, then fill in objects and sub-events.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use anyhow::Result;
 use futures::FutureExt;
 
 use super::{
     cache::{Cache, Ends, Front, Name},
-    card::{Audience, Card, comma},
+    card::{Audience, comma},
     list::Position,
     loader::Loader,
     merge::{lines, warm},
-    print::{gather, print},
+    print::{gather, print, printed},
     supply::Supply,
     walk::{Filter, STRIDE, Source, Walk},
 };
@@ -158,13 +158,5 @@ pub async fn event(loader: &Loader, key: &Key) -> Result<Option<String>> {
     if !cards[0].is_event() {
         return Ok(None);
     }
-    let mut json = String::new();
-    write(loader, &mut json, &cards, Audience::Trusted).await?;
-    Ok(Some(json))
-}
-
-/// Appends `events`, with commas between them.
-pub async fn write(loader: &Loader, out: &mut String, events: &[Arc<Card>], audience: Audience) -> Result<()> {
-    print(out, 0, &gather(loader, events).await?, audience);
-    Ok(())
+    Ok(Some(printed(&gather(loader, &cards).await?, Audience::Trusted)))
 }

@@ -63,3 +63,10 @@ pub fn print(
     }
     written
 }
+
+/// The events alone, with commas between them.
+pub fn printed(cards: &[impl Deref<Target = Card>], audience: Audience) -> String {
+    let mut out = String::new();
+    print(&mut out, 0, cards, audience);
+    out
+}

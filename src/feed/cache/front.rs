@@ -21,7 +21,7 @@ use crate::{
 const SHARE: usize = 4;
 
 /// Where a page begins, and where the next one does.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Ends {
     pub newest: Option<Position>,
     pub next: Option<Position>,

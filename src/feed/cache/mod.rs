@@ -146,7 +146,8 @@ impl Cache {
     }
 
     pub fn keep_runs<'a>(&self, ticket: Ticket, runs: impl Iterator<Item = (&'a List, &'a Run)>) {
-        let mut state = self.0.write();
+        let mut runs = runs.peekable();
+        let Some(mut state) = runs.peek().map(|_| self.0.write()) else { return };
         for (list, run) in runs {
             if state.unchanged(list, ticket) {
                 state.shelves.put_run(list, run.clone());

@@ -126,7 +126,8 @@ impl Shelves {
     }
 
     pub fn forget(&mut self, name: &Name) {
-        let item = self.slots.get_mut(&self.hasher.hash_one(name)).and_then(|slot| slot.item.take());
+        let hash = self.slot_of(name);
+        let item = self.slots.get_mut(&hash).and_then(|slot| slot.item.take());
         self.release(item);
     }
 

@@ -19,7 +19,7 @@ use crate::{
         list::{Family, List},
         loader::Loader,
         merge::Route,
-        page,
+        print::{gather, printed},
         record::{Notice, Subject},
         walk::STRIDE,
     },
@@ -137,10 +137,8 @@ async fn render(
     if !lists.iter().all(|list| list.family == Family::Dependents || card.confirms(&route(list))) {
         return Ok(None);
     }
-    let (mut trusted, mut scoped, card) = (String::new(), String::new(), [card]);
-    page::write(loader, &mut trusted, &card, Audience::Trusted).await?;
-    page::write(loader, &mut scoped, &card, Audience::Scoped).await?;
-    Ok(Some((trusted, scoped)))
+    let cards = gather(loader, &[card]).await?;
+    Ok(Some([Audience::Trusted, Audience::Scoped].map(|audience| printed(&cards, audience)).into()))
 }
 
 /// The subscriptions and marks that changed.
