@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
+use serde::Deserialize;
 use smallvec::SmallVec;
 
 use super::{cache::Name, list::Family, merge::Route, record::Record, store::Part};
-use crate::model::{Event, Reference, Roles, Time, to_json};
+use crate::model::{Event, Key, Reference, Roles, Time, to_json};
 
 /// Who is reading.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -22,16 +23,25 @@ pub struct Card {
     json: Box<str>,
     /// Where the fields that only a trusted reader sees begin. They run to the end.
     private: usize,
-    /// Where each object's data goes.
-    holes: SmallVec<[(usize, Name); 1]>,
+    holes: SmallVec<[Hole; 1]>,
     /// An event's time. A card without one is an object, or an event that does not exist.
     time: Option<Time>,
     /// Where an event's kind is, in `json`.
     kind: std::ops::Range<u16>,
+    /// Where its list of parents begins.
+    parents: u32,
     /// The fingerprints of the lists that the event belongs in.
     lists: SmallVec<[u64; 3]>,
     /// The newest few sub-events of each kind, newest first.
     pub preview: Box<[Route]>,
+}
+
+/// Where an object's data goes in an event's JSON.
+pub struct Hole {
+    at: u32,
+    /// Where the name of its role begins.
+    role: u32,
+    pub object: Name,
 }
 
 impl Card {
@@ -43,16 +53,17 @@ impl Card {
             holes: SmallVec::new(),
             time: None,
             kind: 0..0,
+            parents: 0,
             lists: SmallVec::new(),
             preview: Box::default(),
         };
         match record {
             Some(record @ Record::Event(event)) => {
-                let Draft { json, private, holes, kind } = Draft::of(event, kinds);
+                let Draft { json, private, holes, kind, parents } = Draft::of(event, kinds);
                 let shown = record.entries().into_iter().filter(|(list, _)| list.family != Family::Dependents);
                 let mut lists: SmallVec<_> = shown.map(|(list, _)| list.fingerprint()).collect();
                 lists.sort_unstable();
-                Self { json: json.as_str().into(), private, holes, time: event.time, kind, lists, preview }
+                Self { json: json.as_str().into(), private, holes, time: event.time, kind, parents, lists, preview }
             }
             Some(Record::Object(object)) => plain(object.data.json()),
             _ => plain("null"),
@@ -74,11 +85,17 @@ impl Card {
         &self.json
     }
 
-    /// An event's JSON with no object filled in.
-    pub fn outline(&self) -> String {
-        let (mut out, nothing) = (String::new(), Self::new(None, &[], Box::default()));
-        self.write(&mut out, Audience::Scoped, &mut std::iter::repeat(&nothing));
-        out + "}"
+    /// An event's parents.
+    pub fn parents(&self) -> Vec<Key> {
+        let mut rest = serde_json::Deserializer::from_str(&self.json[self.parents as usize..]);
+        Vec::deserialize(&mut rest).unwrap_or_default()
+    }
+
+    /// The objects that play a role, which is given as JSON. The event's `objects` hide its `mentions` of that name.
+    pub fn filling<'a>(&'a self, role: &str) -> impl Iterator<Item = &'a Key> + use<'a> {
+        let mut roles = self.holes.chunk_by(|a, b| a.role == b.role);
+        let holes = roles.find(|holes| self.json[holes[0].role as usize..].starts_with(role));
+        holes.into_iter().flatten().map(|hole| hole.object.key())
     }
 
     /// The record is the truth: an entry counts only if the event, as it is now, would have made it.
@@ -86,18 +103,18 @@ impl Card {
         self.time == Some(route.position.time) && self.lists.binary_search(&route.list).is_ok()
     }
 
-    /// The objects that [`Card::write`] takes, in its order, each after where it goes.
-    pub fn objects(&self) -> &[(usize, Name)] {
+    /// The objects that [`Card::write`] takes, in its order.
+    pub fn objects(&self) -> &[Hole] {
         &self.holes
     }
 
     /// Appends the event, leaving its braces open.
     pub fn write<'a>(&self, out: &mut String, audience: Audience, objects: &mut impl Iterator<Item = &'a Self>) {
         let mut written = 0;
-        for ((hole, _), object) in self.holes.iter().zip(objects) {
-            out.push_str(&self.json[written..*hole]);
+        for (hole, object) in self.holes.iter().zip(objects) {
+            out.push_str(&self.json[written..hole.at as usize]);
             out.push_str(&object.json);
-            written = *hole;
+            written = hole.at as usize;
         }
         out.push_str(&self.json[written..if audience == Audience::Trusted { self.json.len() } else { self.private }]);
     }
@@ -114,7 +131,7 @@ impl Card {
 
     /// The bytes of memory that it holds.
     pub fn weight(&self) -> usize {
-        let holes: usize = self.holes.iter().map(|(_, name)| size_of::<(usize, Name)>() + name.key().len()).sum();
+        let holes: usize = self.holes.iter().map(|hole| size_of::<Hole>() + hole.object.key().len()).sum();
         let preview: usize = self.preview.iter().map(|route| size_of::<Route>() + route.position.key.len()).sum();
         size_of::<Self>() + self.json.len() + holes + size_of_val(&*self.lists) + preview
     }
@@ -125,20 +142,20 @@ struct Draft {
     kind: std::ops::Range<u16>,
     json: String,
     private: usize,
-    holes: SmallVec<[(usize, Name); 1]>,
+    parents: u32,
+    holes: SmallVec<[Hole; 1]>,
 }
 
 impl Draft {
     fn of(event: &Event, kinds: &[Part]) -> Self {
         let mut draft = Self { json: format!(r#"{{"key":{}"#, to_json(&event.key)), ..Self::default() };
-        let start = draft.json.len() + r#","kind":"#.len();
-        draft.field("kind", &event.kind);
+        let start = draft.field("kind", &event.kind);
         draft.kind = start as u16..draft.json.len() as u16;
         draft.field("time", &event.time);
         draft.field("data", &event.data);
         draft.roles("objects", &event.objects);
         draft.roles("mentions", &event.mentions);
-        draft.field("parents", &event.parents);
+        draft.parents = draft.field("parents", &event.parents) as u32;
         if let Some(location) = &event.location {
             draft.field("location", location);
         }
@@ -151,18 +168,23 @@ impl Draft {
         draft
     }
 
-    fn field(&mut self, name: &str, value: &impl serde::Serialize) {
-        self.push(format_args!(r#","{name}":{}"#, to_json(value)));
+    /// Gives where the value begins.
+    fn field(&mut self, name: &str, value: &impl serde::Serialize) -> usize {
+        let value = to_json(value);
+        self.json.extend([",\"", name, "\":", &value]);
+        self.json.len() - value.len()
     }
 
     fn roles(&mut self, name: &str, roles: &Roles) {
         self.push(format_args!(r#","{name}":{{"#));
         for (index, (role, reference)) in roles.iter().enumerate() {
             let (open, close) = if matches!(reference, Reference::Many(_)) { ("[", "]") } else { ("", "") };
-            self.push(format_args!("{}{}:{open}", comma(index), to_json(role)));
+            self.json.push_str(comma(index));
+            let start = self.json.len() as u32;
+            self.push(format_args!("{}:{open}", to_json(role)));
             for (index, key) in reference.keys().iter().enumerate() {
                 self.push(format_args!(r#"{}{{"key":{},"data":"#, comma(index), to_json(key)));
-                self.holes.push((self.json.len(), Name::Object(key.clone())));
+                self.holes.push(Hole { at: self.json.len() as u32, role: start, object: Name::Object(key.clone()) });
                 self.json.push('}');
             }
             self.json.push_str(close);

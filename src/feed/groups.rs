@@ -2,14 +2,14 @@
 //!
 //! Nothing is stored, so a group is right on the next read after any write.
 
-use std::{collections::BTreeMap, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, str::FromStr};
 
 use anyhow::Result;
 use foldhash::HashMap;
 use itertools::Itertools;
-use jiff::{Timestamp, tz::TimeZone};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, value::RawValue};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use serde::Serialize;
+use serde_json::{Value, to_value, value::RawValue};
 
 use super::{
     Error, Feed, Marks, Paging,
@@ -21,19 +21,20 @@ use super::{
 use crate::model::{
     Invalid, Key, Position, Time,
     limits::{PAGE_BYTES, WINDOW},
+    to_json,
 };
 
 /// What a group shows of its events and of its actors.
 const EVENTS: usize = 3;
 const ACTORS: usize = 20;
 /// Where the actor is looked for when the caller names no role.
-const ACTOR_ROLES: [&str; 3] = ["actor", "user", "author"];
+const ACTOR_ROLES: [&str; 3] = [r#""actor""#, r#""user""#, r#""author""#];
 
-/// How to fold a timeline.
+/// How to fold a timeline. It holds roles as JSON, as cards do.
 #[derive(Debug, Clone)]
 pub struct Grouping {
     by: Vec<(String, Field)>,
-    actor: Option<Key>,
+    actor: Option<String>,
     zone: TimeZone,
     window: usize,
 }
@@ -43,7 +44,7 @@ enum Field {
     Kind,
     Parent,
     Day,
-    Role(Key),
+    Role(String),
 }
 
 impl FromStr for Field {
@@ -54,7 +55,7 @@ impl FromStr for Field {
             ("kind", _) => Ok(Self::Kind),
             ("parent", _) => Ok(Self::Parent),
             ("day", _) => Ok(Self::Day),
-            (_, Some(role)) => role.parse().map(Self::Role),
+            (_, Some(role)) => Ok(Self::Role(to_json(&Key::new(role)?))),
             _ => Err(Invalid(format!("by: {name:?} is not one of kind, parent, day and objects.ROLE"))),
         }
     }
@@ -74,62 +75,45 @@ impl Grouping {
             return Err(Invalid(format!("groups take up to 8 fields, and a window of 1 to {WINDOW} events")));
         }
         let unknown = |_| Invalid("tz is not a time zone's name, such as Europe/Berlin".into());
+        let actor = actor.as_ref().map(to_json);
         Ok(Self { by, actor, zone: zone.map_or(Ok(TimeZone::UTC), TimeZone::get).map_err(unknown)?, window })
     }
 
-    fn day(&self, time: Time) -> Value {
-        Timestamp::from_microsecond(time.micros())
-            .ok()
-            .map(|time| self.zone.to_datetime(time).date().to_string())
-            .into()
+    fn day(&self, time: Time) -> Option<Date> {
+        Timestamp::from_microsecond(time.micros()).ok().map(|time| self.zone.to_datetime(time).date())
     }
 
-    fn value(&self, field: &Field, event: &Outline) -> Value {
-        let keys = |keys: Vec<&Key>| match keys[..] {
-            [] => Value::Null,
-            [key] => Value::from(&**key),
-            _ => keys.into_iter().map(|key| &**key).sorted().collect(),
-        };
+    fn shared<'a>(&self, field: &Field, time: Time, event: &'a Card) -> Shared<'a> {
         match field {
-            Field::Kind => Value::from(&*event.kind),
-            Field::Parent => keys(event.parents.iter().collect()),
-            Field::Day => self.day(event.time),
-            Field::Role(role) => keys(event.filling(role).collect()),
+            Field::Kind => Shared::Json(event.kind()),
+            Field::Parent => Shared::Keys(event.parents().into_iter().sorted().collect()),
+            Field::Day => Shared::Day(self.day(time)),
+            Field::Role(role) => Shared::Keys(event.filling(role).cloned().sorted().collect()),
         }
     }
-}
 
-/// What grouping needs of an event.
-#[derive(Deserialize)]
-struct Outline {
-    kind: Key,
-    time: Time,
-    parents: Vec<Key>,
-    objects: HashMap<String, Filled>,
-    mentions: HashMap<String, Filled>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Filled {
-    /// The usual one is first, since each that is tried in vain costs an error message.
-    One(Actor),
-    Many(Vec<Actor>),
-}
-
-impl Outline {
-    fn filling(&self, role: &str) -> impl Iterator<Item = &Key> {
-        let filled = match self.objects.get(role).or_else(|| self.mentions.get(role)) {
-            Some(Filled::One(object)) => std::slice::from_ref(object),
-            Some(Filled::Many(objects)) => objects,
-            None => &[],
-        };
-        filled.iter().map(|object| &object.key)
+    fn actors<'a>(&self, event: &'a Card) -> impl Iterator<Item = &'a Key> + use<'a> {
+        let usual = || ACTOR_ROLES.into_iter().find(|role| event.filling(role).next().is_some());
+        event.filling(self.actor.as_deref().or_else(usual).unwrap_or(ACTOR_ROLES[0]))
     }
+}
 
-    fn actors(&self, role: Option<&Key>) -> impl Iterator<Item = &Key> {
-        let usual = || ACTOR_ROLES.into_iter().find(|role| self.filling(role).next().is_some());
-        self.filling(role.map(|role| &**role).or_else(usual).unwrap_or_default())
+/// What the events of a group have in one field.
+#[derive(PartialEq, Eq, Hash)]
+enum Shared<'a> {
+    Json(&'a str),
+    Day(Option<Date>),
+    Keys(Vec<Key>),
+}
+
+impl Shared<'_> {
+    fn to_value(&self) -> serde_json::Result<Value> {
+        match self {
+            Self::Json(json) => serde_json::from_str(json),
+            Self::Day(day) => to_value(day),
+            Self::Keys(keys) if keys.len() > 1 => to_value(keys),
+            Self::Keys(keys) => to_value(keys.first()),
+        }
     }
 }
 
@@ -186,17 +170,14 @@ pub struct Group {
 }
 
 /// An object, filled in.
-#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Serialize, utoipa::ToSchema)]
 pub struct Actor {
     /// Its key.
     pub key: Key,
     /// Null when the object does not exist.
-    #[serde(skip_deserializing)]
     #[schema(value_type = Option<Object>, required)]
     pub data: Box<RawValue>,
 }
-
-type Member = (Position, Arc<Card>, Outline);
 
 impl Feed {
     /// A page of a timeline's groups.
@@ -211,25 +192,22 @@ impl Feed {
             Walk::new(loader, Source::Timeline(timeline), &paging.filter, None).take(grouping.window).await?;
         let (newest, from) = (positions.first().cloned(), positions.last().map(|oldest| oldest.time));
         let window = Window { events: positions.len(), from, complete };
-        let mut folded = HashMap::<Vec<Value>, Vec<Member>>::default();
-        for (position, card) in positions.into_iter().zip(cards) {
-            let outline: Outline = serde_json::from_str(&card.outline())?;
-            let values = grouping.by.iter().map(|(_, field)| grouping.value(field, &outline)).collect();
-            folded.entry(values).or_default().push((position, card, outline));
+        let mut folded = HashMap::<Vec<Shared>, Vec<_>>::default();
+        for (position, card) in positions.iter().zip(&cards) {
+            let values = grouping.by.iter().map(|(_, field)| grouping.shared(field, position.time, card)).collect();
+            folded.entry(values).or_default().push((position, card));
         }
-        let wanted = folded
-            .into_iter()
-            .filter(|(_, members)| paging.cursor.as_ref().is_none_or(|cursor| members[0].0 < *cursor));
+        let wanted =
+            folded.into_iter().filter(|(_, members)| paging.cursor.as_ref().is_none_or(|cursor| members[0].0 < cursor));
         let (mut groups, mut bytes, mut last, mut next) = (Vec::new(), 0, None, None);
-        for (values, members) in wanted.sorted_by(|a, b| b.1[0].0.cmp(&a.1[0].0)) {
+        for (values, members) in wanted.sorted_by(|a, b| b.1[0].0.cmp(a.1[0].0)) {
             if groups.len() == paging.limit || bytes > PAGE_BYTES {
                 next = last;
                 break;
             }
-            let shown = members.iter().take(EVENTS).map(|(_, card, _)| card.clone()).collect_vec();
+            let shown = members.iter().take(EVENTS).map(|&(_, card)| card.clone()).collect_vec();
             let events = printed(&gather(loader, &shown).await?, paging.audience);
-            let actors =
-                members.iter().flat_map(|(.., outline)| outline.actors(grouping.actor.as_ref())).unique().collect_vec();
+            let actors = members.iter().flat_map(|(_, card)| grouping.actors(card)).unique().collect_vec();
             let names = actors.iter().take(ACTORS).map(|&key| Name::Object(key.clone())).collect_vec();
             let objects = loader.cards(&names).await?;
             bytes += events.len() + objects.iter().map(|object| object.length()).sum::<usize>();
@@ -237,12 +215,18 @@ impl Feed {
                 anyhow::Ok(Actor { key: name.key().clone(), data: RawValue::from_string(object.json().into())? })
             });
             let newer =
-                |mark: &Option<Position>| members.partition_point(|(position, ..)| Some(position) > mark.as_ref());
+                |mark: &Option<Position>| members.partition_point(|&(position, _)| Some(position) > mark.as_ref());
             // A day that began inside the window is all there.
             let whole_day = grouping.by.iter().any(|(_, field)| *field == Field::Day)
                 && from.is_some_and(|from| grouping.day(from) != grouping.day(members[0].0.time));
             groups.push(Group {
-                by: grouping.by.iter().map(|(name, _)| name.clone()).zip(values).collect(),
+                by: grouping
+                    .by
+                    .iter()
+                    .map(|(name, _)| name.clone())
+                    .zip(values.iter().map(Shared::to_value))
+                    .map(|(name, value)| value.map(|value| (name, value)))
+                    .try_collect()?,
                 count: members.len(),
                 partial: !complete && !whole_day,
                 unseen: newer(&marks.seen),

@@ -23,7 +23,7 @@ pub async fn gather<S: Supply>(supply: &S, events: &[S::Card]) -> Result<Vec<S::
             shown.push((card, if card.confirms(route) { card.objects() } else { &[] }));
         }
     }
-    let objects = shown.iter().flat_map(|(_, objects)| *objects).map(|(_, name)| name.clone()).collect_vec();
+    let objects = shown.iter().flat_map(|(_, objects)| *objects).map(|hole| hole.object.clone()).collect_vec();
     let mut objects = supply.cards(&objects).await?.into_iter();
     let mut cards = Vec::with_capacity(shown.len() + objects.len());
     for (card, wanted) in shown {
