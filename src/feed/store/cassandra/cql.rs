@@ -3,6 +3,8 @@
 //! Every write carries its timestamp, so all of them are safe to retry and a late one cannot undo a newer one.
 
 use anyhow::{Result, anyhow};
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use scylla::{
     client::session::Session,
@@ -93,16 +95,28 @@ impl Cql {
         })
     }
 
-    /// The rows of the partitions with these first `keys`, in no order between partitions. `rest` is bound after them.
-    pub async fn select<T: Row>(&self, select: &Select, keys: Vec<Vec<u8>>, rest: &[CqlValue]) -> Result<Vec<T>> {
-        let read = |keys: &[Vec<u8>]| {
+    /// What `each` makes of the rows of each partition, in the order of `keys`. Those are the partitions' first keys,
+    /// which `key` finds in a row. `rest` is bound after them.
+    pub async fn select<T: Row, U>(
+        &self,
+        (select, rest): (&Select, &[CqlValue]),
+        keys: &[Vec<u8>],
+        key: fn(&T) -> &Bytes,
+        each: impl Fn(&[T]) -> Result<U>,
+    ) -> Result<Vec<U>> {
+        let read = |keys: &[&Vec<u8>]| {
+            let blob = |key: &&Vec<u8>| CqlValue::Blob(key.to_vec());
             let (statement, keys) = match keys {
-                [key] => (&select.one, CqlValue::Blob(key.clone())),
-                _ => (&select.many, CqlValue::List(keys.iter().cloned().map(CqlValue::Blob).collect())),
+                [key] => (&select.one, blob(key)),
+                _ => (&select.many, CqlValue::List(keys.iter().map(blob).collect())),
             };
-            self.rows::<T>(statement, [&[keys], rest].concat())
+            self.rows::<T>(statement, Vec::from_iter([keys].into_iter().chain(rest.iter().cloned())))
         };
-        Ok(all(keys.chunks(PARTITIONS).map(read)).await?.into_iter().flatten().collect())
+        let distinct = Vec::from_iter(HashSet::from_iter(keys));
+        let answers = all(distinct.chunks(PARTITIONS).map(read)).await?;
+        let partitions = answers.iter().flat_map(|rows| rows.chunk_by(|a, b| key(a) == key(b)));
+        let found: HashMap<_, _> = partitions.map(|rows| (&key(&rows[0])[..], rows)).collect();
+        keys.iter().map(|key| each(found.get(&key[..]).copied().unwrap_or_default())).collect()
     }
 
     pub async fn rows<T: Row>(&self, statement: &PreparedStatement, values: impl SerializeRow) -> Result<Vec<T>> {

@@ -4,6 +4,7 @@
 //! them. So of two rows for one segment, the one that wins has seen the entries of both, with no lock on the list.
 
 use anyhow::Result;
+use bytes::Bytes;
 use foldhash::HashMap;
 use itertools::{Either, Itertools};
 use scylla::value::{CqlValue, MaybeUnset};
@@ -32,7 +33,11 @@ pub struct Segment {
     pub newest: Time,
 }
 
-type Row = (Vec<u8>, String, i32, Option<i64>, i64, i64, i64);
+type Row = (Bytes, String, i32, Option<i64>, i64, i64, i64);
+
+fn prefix(row: &Row) -> &Bytes {
+    &row.0
+}
 
 impl From<&Row> for Segment {
     fn from(&(_, _, number, writes, length, oldest, newest): &Row) -> Self {
@@ -56,28 +61,23 @@ pub struct Update {
 pub async fn read<'a>(cql: &Cql, lists: Vec<&'a List>, limit: i32) -> Result<HashMap<&'a List, Vec<Segment>>> {
     let read_part = async |(part, lists): (&str, Vec<&'a List>)| {
         let rest = [CqlValue::Text(part.into()), CqlValue::Int(limit)];
-        let rows: Vec<Row> =
-            cql.select(&cql.directory_of_part, lists.iter().map(|list| list.prefix()).collect(), &rest).await?;
-        let mut found = rows.iter().map(|row| (&row.0, Segment::from(row))).into_group_map();
-        Ok(lists.into_iter().filter_map(|list| Some((list, found.remove(&list.prefix())?))).collect_vec())
+        let prefixes = lists.iter().map(|list| list.prefix()).collect_vec();
+        let segments = |rows: &[Row]| Ok(rows.iter().map(Segment::from).collect_vec());
+        let found = cql.select((&cql.directory_of_part, &rest), &prefixes, prefix, segments).await?;
+        Ok(lists.into_iter().zip(found).filter(|(_, segments)| !segments.is_empty()))
     };
-    let by_part = lists.into_iter().unique().into_group_map_by(|list| part(list));
+    let by_part = lists.into_iter().into_group_map_by(|list| part(list));
     Ok(all(by_part.into_iter().map(read_part)).await?.into_iter().flatten().collect())
 }
 
 /// The lengths of the parts of counted lists.
 pub async fn parts(cql: &Cql, lists: &[List]) -> Result<Vec<Vec<Part>>> {
-    let rows: Vec<Row> = cql.select(&cql.directory, lists.iter().map(List::prefix).unique().collect(), &[]).await?;
-    let found = rows.iter().into_group_map_by(|row| &row.0);
-    let parts = |list: &List| {
-        let rows = found.get(&list.prefix()).map(Vec::as_slice).unwrap_or_default();
-        let part = |rows: &[&Row]| Part {
-            name: Key::new(&rows[0].1).ok(),
-            length: rows.iter().filter_map(|&row| Segment::from(row).length).sum(),
-        };
-        rows.chunk_by(|a, b| a.1 == b.1).map(part).filter(|part| part.length > 0).collect()
+    let part = |rows: &[Row]| Part {
+        name: Key::new(&rows[0].1).ok(),
+        length: rows.iter().filter_map(|row| Segment::from(row).length).sum(),
     };
-    Ok(lists.iter().map(parts).collect())
+    let parts = |rows: &[Row]| Ok(rows.chunk_by(|a, b| a.1 == b.1).map(part).filter(|part| part.length > 0).collect());
+    cql.select((&cql.directory, &[]), &lists.iter().map(List::prefix).collect_vec(), prefix, parts).await
 }
 
 /// Writes the rows, and raises the mark that keeps later timestamps above `stamp` whatever happens to Redis.

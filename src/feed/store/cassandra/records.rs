@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use foldhash::HashMap;
+use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
 use itertools::{Either, Itertools};
 
@@ -39,14 +39,13 @@ impl Row {
 }
 
 pub async fn read(cql: &Cql, subjects: &[Subject]) -> Result<Vec<Option<Row>>> {
-    let ids = subjects.iter().map(Subject::id).unique().collect();
-    let rows: Vec<(Vec<u8>, i64, String, Vec<i32>)> = cql.select(&cql.records, ids, &[]).await?;
-    let rows = rows.into_iter().map(|(id, written, body, segments)| {
-        let stored = Stored { record: serde_json::from_str(&body)?, written: Time::from_micros(written) };
-        Ok((id, Row { stored, segments }))
-    });
-    let found: HashMap<_, _> = rows.collect::<Result<_>>()?;
-    Ok(subjects.iter().map(|subject| found.get(&subject.id()).cloned()).collect())
+    type Columns = (Bytes, i64, String, Vec<i32>);
+    let row = |(_, written, body, segments): &Columns| {
+        let stored = Stored { record: serde_json::from_str(body)?, written: Time::from_micros(*written) };
+        Ok(Row { stored, segments: segments.clone() })
+    };
+    let ids = subjects.iter().map(Subject::id).collect_vec();
+    cql.select((&cql.records, &[]), &ids, |row: &Columns| &row.0, |rows| rows.first().map(row).transpose()).await
 }
 
 /// Puts each subject's row, or deletes it if it has none.

@@ -1,6 +1,7 @@
 //! Reads the newest entries of lists that are split into segments.
 
 use anyhow::Result;
+use bytes::Bytes;
 use itertools::Itertools;
 use scylla::value::CqlValue;
 
@@ -32,14 +33,17 @@ pub async fn scan(cql: &Cql, scans: &[Scan]) -> Result<Vec<Vec<Entry>>> {
     loop {
         let mut reads = Vec::new();
         for (index, walk) in walks.iter_mut().enumerate() {
-            let Scan { list, before, limit } = walk.scan;
+            let Scan { before, limit, .. } = walk.scan;
             let segments = std::iter::from_fn(|| walk.next_segment()).take(stride);
-            reads.extend(segments.map(|segment| ((segment, before.as_ref(), *limit), (index, list.id()))));
+            reads.extend(segments.map(|segment| ((segment, before.as_ref(), *limit), index)));
         }
         if reads.is_empty() {
             return Ok(walks.into_iter().map(|walk| walk.found).collect());
         }
-        let reads = reads.into_iter().into_group_map().into_iter().map(|(shape, lists)| read(cql, shape, lists));
+        let reads = reads.into_iter().into_group_map().into_iter().map(async |(shape, walks)| {
+            let ids = walks.iter().map(|&index| scans[index].list.id()).collect_vec();
+            Ok(walks.into_iter().zip(read(cql, shape, &ids).await?))
+        });
         for (index, entries) in all(reads).await?.into_iter().flatten() {
             walks[index].add(entries);
         }
@@ -51,8 +55,7 @@ pub async fn scan(cql: &Cql, scans: &[Scan]) -> Result<Vec<Vec<Entry>>> {
 /// going through all the tombstones that it has left above.
 pub async fn is_empty(cql: &Cql, list: &List, segment: i32, removed: &Position) -> Result<bool> {
     for before in [Some(removed), None] {
-        let found = read(cql, (segment, before, 1), vec![(0, list.id())]).await?;
-        if found.iter().any(|(_, entries)| !entries.is_empty()) {
+        if !read(cql, (segment, before, 1), &[list.id()]).await?[0].is_empty() {
             return Ok(false);
         }
     }
@@ -77,25 +80,24 @@ impl<'a> Walk<'a> {
     }
 
     fn add(&mut self, entries: Vec<Entry>) {
+        if self.found.is_empty() {
+            self.found = entries;
+            return;
+        }
         let merged = std::mem::take(&mut self.found).into_iter().merge_by(entries, |a, b| a.position > b.position);
         self.found = merged.dedup_by(|a, b| a.position == b.position).take(self.scan.limit).collect();
     }
 }
 
-async fn read(
-    cql: &Cql,
-    (segment, before, limit): Shape<'_>,
-    lists: Vec<(usize, Vec<u8>)>,
-) -> Result<Vec<(usize, Vec<Entry>)>> {
+/// The entries in one segment of each of the lists with these ids.
+async fn read(cql: &Cql, (segment, before, limit): Shape<'_>, ids: &[Vec<u8>]) -> Result<Vec<Vec<Entry>>> {
+    type Columns = (Bytes, i64, String, Option<i64>);
     let (time, key) = before.map_or((Time::MAX, ""), |before| (before.time, &before.key));
     let limit = CqlValue::Int(limit.try_into().unwrap_or(i32::MAX));
     let rest = [CqlValue::Int(segment), CqlValue::BigInt(time.micros()), CqlValue::Text(key.into()), limit];
-    let ids = lists.iter().map(|(_, id)| id.clone()).unique().collect();
-    let rows: Vec<(Vec<u8>, i64, String, Option<i64>)> = cql.select(&cql.entries, ids, &rest).await?;
-    let entries = rows.into_iter().map(|(id, time, key, since)| {
-        let position = Position { time: Time::from_micros(time), key: Key::new(key)? };
-        anyhow::Ok((id, Entry { position, since: since.map(Time::from_micros).filter(|since| *since > Time::MIN) }))
-    });
-    let found = entries.process_results(|entries| entries.into_group_map())?;
-    Ok(lists.into_iter().map(|(index, id)| (index, found.get(&id).cloned().unwrap_or_default())).collect())
+    let entry = |(_, time, key, since): &Columns| {
+        let position = Position { time: Time::from_micros(*time), key: Key::new(key)? };
+        Ok(Entry { position, since: since.map(Time::from_micros).filter(|since| *since > Time::MIN) })
+    };
+    cql.select((&cql.entries, &rest), ids, |row: &Columns| &row.0, |rows| rows.iter().map(entry).collect()).await
 }
