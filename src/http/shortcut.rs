@@ -1,4 +1,4 @@
-//! A way round the router for the commonest request, a timeline's page. Routing would add half to what a warm page costs.
+//! A way round the router for the commonest request, a timeline's page. Routing would add an eighth to a warm page.
 //!
 //! It passes the same gate and calls the same handler. A path or query that it cannot read is left to the router.
 
