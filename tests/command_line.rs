@@ -28,10 +28,22 @@ async fn a_misspelt_setting_is_an_error_with_the_near_match() {
     site.run("config check").await.fails_with("did you mean `cache_mb`?");
     site.write("platform.toml", "drain = \"soon\"");
     site.run("config check").await.fails_with("setting `drain`");
+    site.write("platform.toml", "drain = 30");
+    site.run("config check").await.fails_with("with its unit");
     site.write("platform.toml", "http.origins = ['app.example.com']");
     site.run("config check").await.fails_with("needs its scheme");
     site.set("PLATFORM_DATADIR", "x");
     site.run("config check").await.fails_with("did you mean PLATFORM_DATA_DIR?");
+}
+
+#[tokio::test]
+async fn a_range_of_time_that_is_reversed_is_refused() {
+    let (site, since, until) = (Site::embedded(), "2021-01-01T00:00:00Z", "2020-01-01T00:00:00Z");
+    for command in ["nearby --lat 0 --lon 0", "posts export", "posts delete"] {
+        site.run(&format!("{command} --since {since} --until {until}")).await.fails_with("is later than until");
+    }
+    let path = format!("/v1/nearby?lat=0&lon=0&since={since}&until={until}");
+    site.serve().await.get(&path).await.refuses(400, "invalid_request", "is later than until");
 }
 
 #[tokio::test]

@@ -40,6 +40,7 @@ pub async fn run(
     Arguments { lat, lon, limit, cursor, rings, since, until, format }: Arguments,
     settings: &Settings,
 ) -> Result<()> {
+    Time::in_order(since, until)?;
     let mut search = Search::new(Location::new(lat, lon)?, limit, cursor.as_deref())?;
     (search.rings, search.since, search.until) = (rings, since, until);
     let results = settings.open_posts().await?.search(&search).await?;

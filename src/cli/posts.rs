@@ -45,16 +45,25 @@ pub struct Which {
     until: Option<Time>,
 }
 
+impl Which {
+    fn selection(self) -> Result<Selection> {
+        let Self { source, since, until } = self;
+        Time::in_order(since, until)?;
+        Ok(Selection { source, since, until })
+    }
+}
+
 pub async fn run(command: Command, settings: &Settings) -> Result<()> {
     let posts = settings.open_posts().await?;
     match command {
-        Command::Export { format, which: Which { source, since, until }, .. } => {
+        Command::Export { format, which, .. } => {
             let output = BufWriter::with_capacity(1 << 16, std::io::stdout());
-            posts.export(Selection { source, since, until }, format, output).await.map_err(output::excuse)
+            posts.export(which.selection()?, format, output).await.map_err(output::excuse)
         }
-        Command::Delete { which: Which { source, since, until }, format } => {
-            ensure!(source.is_some() || since.or(until).is_some(), "name the posts with --source, --since or --until");
-            let deleted = posts.delete(Selection { source, since, until }).await?;
+        Command::Delete { which, format } => {
+            let is_named = which.source.is_some() || which.since.or(which.until).is_some();
+            ensure!(is_named, "name the posts with --source, --since or --until");
+            let deleted = posts.delete(which.selection()?).await?;
             output::line(if format.json { format!(r#"{{"deleted":{deleted}}}"#) } else { format!("{deleted} deleted") })
         }
     }

@@ -73,7 +73,11 @@ impl Grant {
     pub(super) fn may_read(&self, timeline: &Key) -> Result<(), Problem> {
         match &self.scope {
             Some(scope) if !scope.contains(timeline) => {
-                Err(Code::Forbidden.because("the token does not name this timeline"))
+                let mut patterns =
+                    scope.names.iter().map(|name| &**name).chain(scope.prefixes.iter().map(String::as_str));
+                let is_starred = patterns.any(|pattern| pattern.contains('*'));
+                let hint = if is_starred { "; a `*` is a wildcard only at the end" } else { "" };
+                Err(Code::Forbidden.because(format!("the token does not name this timeline{hint}")))
             }
             _ => Ok(()),
         }

@@ -40,6 +40,12 @@ impl Time {
         time.map(|_| Self(micros)).map_err(|_| Invalid(format!("{micros} microseconds since 1970 is not a time")))
     }
 
+    /// Refuses a range whose ends were given the wrong way round.
+    pub fn in_order(since: Option<Self>, until: Option<Self>) -> Result<(), Invalid> {
+        let reversed = since.zip(until).filter(|(since, until)| since > until);
+        reversed.map_or(Ok(()), |(since, until)| Err(Invalid(format!("since ({since}) is later than until ({until})"))))
+    }
+
     /// Microseconds since 1970.
     pub const fn micros(self) -> i64 {
         self.0

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 
 /// A length of time as people write it: `250ms`, `30s`, `1h 30m`, `7d`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
 
 impl FromStr for Period {
@@ -17,16 +17,19 @@ impl FromStr for Period {
             text.parse::<jiff::Span>().and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
         match span.ok().and_then(|span| Duration::try_from(span).ok()) {
             Some(duration) if !duration.is_zero() => Ok(Self(duration)),
-            _ => Err(format!("{text:?} is not a length of time above zero, such as \"250ms\", \"30s\" or \"7d\"")),
+            _ => Err(format!(
+                "{text:?} is not a length of time above zero with its unit, such as \"250ms\", \"30s\" or \"7d\""
+            )),
         }
     }
 }
 
-impl TryFrom<String> for Period {
+/// From any value, so that a bare number is told of its missing unit.
+impl TryFrom<toml::Value> for Period {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
     }
 }
 

@@ -92,6 +92,8 @@ async fn a_scoped_token_reads_its_timelines_and_their_subevents_and_learns_no_ot
         }
         ann.send("PUT", "/v1/timelines/home:ann/subscriptions/unlisted", "").await.is(403);
     }
+    let starred = api.with_token(&site.token("--read home:*:all").await);
+    starred.get("/v1/timelines/home:ann:all").await.refuses(403, "forbidden", "a wildcard only at the end");
     let claims: Value = jsonwebtoken::dangerous::insecure_decode(site.token("--read a").await).unwrap().claims;
     assert!(claims["exp"].as_u64().unwrap() <= get_current_timestamp() + 3600);
 }

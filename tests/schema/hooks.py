@@ -12,6 +12,7 @@ UNSTATED = (
     "the key in the body is not the key in the path",
     "there is no activity",
     "growing distances",
+    "is later than until",
 )
 
 

@@ -62,6 +62,7 @@ struct NearbyPage {
 #[utoipa::path(get, path = "/v1/nearby", tag = "nearby", params(NearbyQuery),
     responses((status = OK, description = "A page", content((NearbyPage = "application/json"), (Object = "application/geo+json")))))]
 pub async fn search_nearby(State(app): State<Shared>, Query(query): Query<NearbyQuery>) -> Reply {
+    Time::in_order(query.since, query.until)?;
     let mut search = Search::new(Location::new(query.lat, query.lon)?, query.limit, query.cursor.as_deref())?;
     (search.rings, search.since, search.until) =
         (query.rings.as_deref().map(str::parse).transpose()?, query.since, query.until);
