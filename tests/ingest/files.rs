@@ -101,15 +101,32 @@ async fn a_personal_archive_gives_its_owners_posts_and_nothing_private() {
 #[tokio::test]
 async fn a_file_of_many_pieces_is_stored_in_order_and_its_faults_keep_their_lines() {
     let site = Site::embedded();
-    let text = [tweets(1..20_001), b"{\"place\": 3}\n".into(), tweets(20_001..40_001)].concat();
+    let text = [tweets(1..20_001), b"{\"user\": 3}\n".into(), tweets(20_001..40_001)].concat();
     assert!(text.len() > 5 << 20);
     std::fs::write(site.path("many.jsonl"), text).unwrap();
     let output = site.run("ingest many.jsonl --json").await;
-    assert!(output.stderr.contains("many.jsonl:20001: `place`: invalid type"), "{}", output.stderr);
+    assert!(output.stderr.contains("many.jsonl:20001: `user`: invalid type"), "{}", output.stderr);
     assert_eq!(counts(&output.stdout), [40_000, 0, 0, 0, 1]);
     let export = site.run("posts export").await.ok();
     let keys = export.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["key"].take());
     assert!(keys.eq((1..40_001).map(|id| format!("twitter:{id}"))));
+}
+
+#[tokio::test]
+async fn what_a_post_does_not_use_may_have_any_shape() {
+    let site = Site::embedded();
+    let retweet = |id: u32, rest: &str| {
+        let original = format!(r#"{{"text": "hi", "user": {{"screen_name": "ann"}}, {rest}}}"#);
+        format!(
+            r#"{{"id_str": "{id}", "text": "", "created_at": "2020-01-01T00:00:00Z", "retweeted_status": {original}}}"#
+        )
+    };
+    let nested = format!("{}null{}", r#""retweeted_status": {"#.repeat(5_000) + r#""id": "#, "}".repeat(5_000));
+    let v2 = r#"{"id": "1212161655232004096", "text": "RT @ann: hi", "author_id": "7", "place": "Austin, TX"}"#;
+    site.write("odd.jsonl", [retweet(1, r#""place": """#), retweet(2, &nested), v2.into()].join("\n"));
+    site.write("platform.toml", "source.files = {type = 'files', store = 'all'}");
+    assert_eq!(counts(&site.run("ingest odd.jsonl --json").await.ok()), [3, 0, 0, 0, 0]);
+    assert!(site.posts().await.iter().all(|post| post["data"]["text"] == "RT @ann: hi"));
 }
 
 #[tokio::test]

@@ -145,8 +145,8 @@ pub struct Fields<'a> {
     in_reply_to_status_id_str: Raw<'a>,
     /// These are most of a typical record, so they are read in the one scan.
     user: Option<v1::User>,
-    retweeted_status: Option<Box<Fields<'a>>>,
-    place: Option<v1::Tagged>,
+    retweeted_status: Option<v1::Original<'a>>,
+    place: Raw<'a>,
     coordinates: Raw<'a>,
     edit_history: Raw<'a>,
     edit_info: Raw<'a>,

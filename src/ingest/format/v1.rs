@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Fields, Hints, Text, optional, parse, required,
+    Fields, Hints, Raw, Text, optional, parse, required,
     tweet::{self, Point, Polygon, Tweet},
 };
 use crate::{
@@ -22,8 +22,18 @@ pub struct User {
     name: Option<Text>,
 }
 
+/// What a retweet takes from the post that it repeats.
 #[derive(Deserialize)]
-pub struct Tagged {
+#[serde(bound(deserialize = "'de: 'a"))]
+pub struct Original<'a> {
+    user: Option<User>,
+    text: Raw<'a>,
+    full_text: Raw<'a>,
+    extended_tweet: Raw<'a>,
+}
+
+#[derive(Deserialize)]
+struct Tagged {
     full_name: Option<Text>,
     id: Option<Text>,
     bounding_box: Option<Polygon>,
@@ -43,19 +53,19 @@ fn id(text: Option<Serial>, number: Option<Id>) -> Option<Serial> {
 }
 
 pub fn post(fields: &Fields, hints: &Hints) -> Result<Post> {
-    let text = match fields.retweeted_status.as_deref() {
-        Some(original @ Fields { user: Some(User { screen_name: Some(handle), .. }), .. }) => {
-            tweet::retweet(&handle.0, &whole_text(original)?)
+    let text = match &fields.retweeted_status {
+        Some(Original { user: Some(User { screen_name: Some(handle), .. }), text, full_text, extended_tweet }) => {
+            tweet::retweet(&handle.0, &whole_text(*extended_tweet, full_text.or(*text))?)
         }
-        _ => whole_text(fields)?,
+        _ => whole_text(fields.extended_tweet, fields.full_text.or(fields.text))?,
     };
     // Some archives have `coordinates` the wrong way round, so `geo` is asked first.
     let location = match optional::<Point>("geo", fields.geo)?.and_then(Point::lat_lon) {
         None => optional::<Point>("coordinates", fields.coordinates)?.and_then(Point::lon_lat),
         point => point,
     };
-    let place = fields.place.as_ref().and_then(|place| {
-        let name = place.full_name.as_ref().or(place.id.as_ref())?.0.clone();
+    let place = optional::<Tagged>("place", fields.place)?.and_then(|place| {
+        let Text(name) = place.full_name.or(place.id)?;
         Some(Place { name, bbox: place.bounding_box.as_ref().and_then(Polygon::bbox) })
     });
     let author = fields
@@ -76,15 +86,15 @@ pub fn post(fields: &Fields, hints: &Hints) -> Result<Post> {
     }))
 }
 
-fn whole_text(fields: &Fields) -> Result<String> {
+fn whole_text(extended: Raw, text: Raw) -> Result<String> {
     #[derive(Deserialize)]
     struct Extended {
         full_text: Option<Text>,
     }
 
-    match optional::<Extended>("extended_tweet", fields.extended_tweet)?.and_then(|extended| extended.full_text) {
+    match optional::<Extended>("extended_tweet", extended)?.and_then(|extended| extended.full_text) {
         Some(text) => Ok(text.0),
-        None => required("text", fields.full_text.or(fields.text)).map(|Text(text)| text),
+        None => required("text", text).map(|Text(text)| text),
     }
 }
 
