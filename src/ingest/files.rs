@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Batch, Hints, Ingest, Report, format::Fault, reader, sink::Sink, unpack};
 
-/// After a stop, how long a pipe that has gone quiet is waited for.
-const LAST_CALL: Duration = Duration::from_millis(250);
+/// After a stop, how long a pipe that has gone quiet is waited for. What was read is parsed well within it.
+const LAST_CALL: Duration = Duration::from_secs(1);
 
 /// Some files to read, each of which is known to be there.
 pub struct Files {
