@@ -88,10 +88,10 @@ impl Card {
     /// An event's parents.
     pub fn parents(&self) -> Vec<Key> {
         let mut rest = serde_json::Deserializer::from_str(&self.json[self.parents as usize..]);
-        Vec::deserialize(&mut rest).unwrap_or_default()
+        Vec::deserialize(&mut rest).expect("an event's card lists its parents there")
     }
 
-    /// The objects that play a role, which is given as JSON. The event's `objects` hide its `mentions` of that name.
+    /// The objects that play a role, which is given as JSON: those in `objects`, or if it has none, in `mentions`.
     pub fn filling<'a>(&'a self, role: &str) -> impl Iterator<Item = &'a Key> + use<'a> {
         let mut roles = self.holes.chunk_by(|a, b| a.role == b.role);
         let holes = roles.find(|holes| self.json[holes[0].role as usize..].starts_with(role));

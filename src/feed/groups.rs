@@ -219,14 +219,10 @@ impl Feed {
             // A day that began inside the window is all there.
             let whole_day = grouping.by.iter().any(|(_, field)| *field == Field::Day)
                 && from.is_some_and(|from| grouping.day(from) != grouping.day(members[0].0.time));
+            let by =
+                grouping.by.iter().zip(&values).map(|((name, _), value)| anyhow::Ok((name.clone(), value.to_value()?)));
             groups.push(Group {
-                by: grouping
-                    .by
-                    .iter()
-                    .map(|(name, _)| name.clone())
-                    .zip(values.iter().map(Shared::to_value))
-                    .map(|(name, value)| value.map(|value| (name, value)))
-                    .try_collect()?,
+                by: by.try_collect()?,
                 count: members.len(),
                 partial: !complete && !whole_day,
                 unseen: newer(&marks.seen),

@@ -110,7 +110,8 @@ impl<'a> Sink<'a> {
         let wanted = self.mirrors_posts || self.action.is_some();
         let allowed =
             if wanted { self.insist(|| self.ingest.posts.allowed(&posts)).await? } else { Allowed::default() };
-        let messages = self.action.iter().flat_map(|_| &allowed.posts).map(|post| self.message(post)).collect_vec();
+        let acted_on = if self.action.is_some() { &allowed.posts[..] } else { &[] };
+        let messages = acted_on.iter().map(|post| self.message(post)).collect_vec();
         if let Some(feed) = self.mirror {
             self.mirror(feed, if self.mirrors_posts { allowed } else { Allowed::default() }, markers).await?;
         }

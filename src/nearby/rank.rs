@@ -24,7 +24,8 @@ impl Rank {
         Self { time, key: key.into() }
     }
 
-    pub(super) fn key(&self) -> Option<Key> {
+    /// Its key, if that is one that a post can have.
+    pub(super) fn post(&self) -> Option<Key> {
         self.key.clone().try_into().ok()
     }
 }

@@ -75,7 +75,7 @@ impl Search {
             let bytes = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?;
             let (&ring, rank) = bytes.split_first()?;
             let rank: Rank = str::from_utf8(rank).ok()?.parse().ok()?;
-            (usize::from(ring) < RINGS && rank.key().is_some()).then_some((ring.into(), rank))
+            (usize::from(ring) < RINGS && rank.post().is_some()).then_some((ring.into(), rank))
         };
         let foreign = || Invalid("the cursor is not the `next` of an earlier page".into());
         let cursor = cursor.filter(|cursor| !cursor.is_empty()).map(|cursor| decode(cursor).ok_or_else(foreign));
@@ -147,11 +147,11 @@ impl Posts {
             .map(|(ring, rank)| BASE64_URL_SAFE_NO_PAD.encode([&[ring as u8], rank.to_string().as_bytes()].concat()));
         hits.truncate(search.limit);
 
-        let keys = hits.iter().filter_map(|hit| hit.rank.key()).collect_vec();
+        let keys = hits.iter().filter_map(|hit| hit.rank.post()).collect_vec();
         let posts = if keys.is_empty() { Vec::new() } else { self.store.posts(keys).await? };
         let mut posts: HashMap<_, _> = posts.into_iter().map(|post| (post.key.clone(), post)).collect();
         let found = |hit: Hit| {
-            let mut post = posts.remove(&hit.rank.key()?).filter(Post::is_located)?;
+            let mut post = posts.remove(&hit.rank.post()?).filter(Post::is_located)?;
             let approximate = post.location.replace(hit.spot).is_none();
             let distance_m = (distance(search.centre, hit.spot) * 10.0).round() / 10.0;
             Some(Found { post, distance_m, tier_km: edges[hit.ring], approximate })
