@@ -91,7 +91,7 @@ fn locate(value: &Value) -> Option<Location> {
     match value {
         Value::Array(items) => items.iter().find_map(locate),
         Value::Object(fields) => {
-            let degrees = |name: &str| Degrees::from_json(&fields.get(name)?.to_string());
+            let degrees = |name: &str| Degrees::deserialize(fields.get(name)?).ok();
             let point = || Location::observed(degrees("latitude")?.0, degrees("longitude")?.0);
             let cell = || {
                 let cell = fields.get("value").filter(|_| value["$type"] == "community.lexicon.location.hthree");

@@ -3,6 +3,7 @@
 //! A record's top level is scanned once into [`Fields`], and only the fields that its format needs are then parsed.
 
 mod bluesky;
+mod degrees;
 mod gnip;
 mod mastodon;
 mod tweet;
@@ -10,7 +11,8 @@ mod v1;
 mod v2;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Deserializer, de};
+use degrees::Degrees;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::model::Text;
@@ -248,21 +250,4 @@ fn optional<'a, T: Deserialize<'a>>(name: &str, raw: Raw<'a>) -> Result<Option<T
 
 fn text(raw: &RawValue) -> Result<String> {
     parse(raw).map(|Text(text)| text)
-}
-
-/// Degrees, which some formats write as strings.
-#[derive(Clone, Copy)]
-struct Degrees(f64);
-
-impl Degrees {
-    fn from_json(json: &str) -> Option<Self> {
-        json.trim_matches('"').trim().parse().ok().filter(|degrees: &f64| degrees.is_finite()).map(Self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Degrees {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = <&RawValue>::deserialize(deserializer)?.get();
-        Self::from_json(json).ok_or_else(|| de::Error::custom(format_args!("{json} is not a number of degrees")))
-    }
 }
