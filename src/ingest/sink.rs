@@ -95,9 +95,11 @@ impl<'a> Sink<'a> {
     /// The second half, which may run beside the first half of the next batch.
     pub async fn pass_on(&self, Stored { account, kept }: Stored) -> Result<()> {
         self.count(account).await;
-        for (posts, markers) in kept {
-            self.send_on(posts, &markers).await?;
+        for (posts, markers) in &kept {
+            self.send_on(posts, markers).await?;
         }
+        // Freeing a batch takes milliseconds, for which the next would be kept from the store.
+        tokio::task::spawn_blocking(move || drop(kept));
         Ok(())
     }
 
@@ -106,10 +108,9 @@ impl<'a> Sink<'a> {
     }
 
     /// Duplicates go on too: the run that stored them may have ended before its action.
-    async fn send_on(&self, posts: Vec<Post>, markers: &Markers) -> Result<()> {
+    async fn send_on(&self, posts: &[Post], markers: &Markers) -> Result<()> {
         let wanted = self.mirrors_posts || self.action.is_some();
-        let allowed =
-            if wanted { self.insist(|| self.ingest.posts.allowed(&posts)).await? } else { Allowed::default() };
+        let allowed = if wanted { self.insist(|| self.ingest.posts.allowed(posts)).await? } else { Allowed::default() };
         let acted_on = if self.action.is_some() { &allowed.posts[..] } else { &[] };
         let messages = acted_on.iter().map(|post| self.message(post)).collect_vec();
         if let Some(feed) = self.mirror {
