@@ -32,6 +32,8 @@ use crate::{
 const MERGED_SCANS: usize = 200;
 /// Keys or updates in one command, which keeps it well under 16 MB.
 const KEYS: usize = 10_000;
+/// Posts in one insert. Each is in memory several times over on its way out.
+const ROWS: usize = 4_096;
 const DUPLICATE_KEY: i32 = 11_000;
 const CAPPED_POSITION_LOST: i32 = 136;
 /// The driver would wait for ever on a link that has gone silent.
@@ -123,6 +125,17 @@ impl MongoDb {
         Ok(values.iter().filter_map(Bson::as_i64).collect())
     }
 
+    /// Inserts the posts that are not there yet, and counts them.
+    async fn insert_new(&self, documents: &[RawDocumentBuf]) -> Result<usize> {
+        let Err(error) = self.of(POSTS).insert_many(documents).ordered(false).await else { return Ok(documents.len()) };
+        match &*error.kind {
+            ErrorKind::InsertMany(InsertManyError {
+                write_errors: Some(errors), write_concern_error: None, ..
+            }) if errors.iter().all(|error| error.code == DUPLICATE_KEY) => Ok(documents.len() - errors.len()),
+            _ => Err(error.into()),
+        }
+    }
+
     /// Many updates in one round trip. The driver's own call for that needs MongoDB 8.
     async fn update(&self, collection: &str, updates: Vec<Document>) -> Result<()> {
         let concern = mongodb::bson::serialize_to_bson(&self.database.write_concern())?;
@@ -145,19 +158,12 @@ impl Store for MongoDb {
     }
 
     async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64> {
-        let documents: Vec<_> = rows.iter().map(schema::document).try_collect()?;
-        let insert = async {
-            let Err(error) = self.of(POSTS).insert_many(&documents).ordered(false).await else { return Ok(0) };
-            match &*error.kind {
-                ErrorKind::InsertMany(InsertManyError {
-                    write_errors: Some(errors),
-                    write_concern_error: None,
-                    ..
-                }) if errors.iter().all(|error| error.code == DUPLICATE_KEY) => Ok(errors.len()),
-                _ => Err(error.into()),
-            }
-        };
-        Ok((documents.len() - self.call(insert).await?) as u64)
+        let mut stored = 0;
+        for rows in rows.chunks(ROWS) {
+            let documents: Vec<_> = rows.iter().map(schema::document).try_collect()?;
+            stored += self.call(self.insert_new(&documents)).await?;
+        }
+        Ok(stored as u64)
     }
 
     async fn amend(&self, gone: Vec<(Key, Serial)>, changed: Vec<Row<'_>>) -> Result<()> {
