@@ -10,11 +10,13 @@ use super::{Floor, Rows, bare::Bare, each, median};
 use crate::{
     community::{TEXT, import},
     load,
-    report::milliseconds,
+    report::{milliseconds, percentile},
     support::{Api, Site, Store},
 };
 
 const SOURCES: usize = 1_000;
+/// Starts of the server, and batches, of which a median is taken.
+const FEW: usize = 5;
 
 /// A tenth of the sources ever post, and a few of those post most.
 fn event(number: usize) -> String {
@@ -45,13 +47,18 @@ pub async fn rows(store: Store, size: usize) -> Rows {
     }
     bare.insert(&events).await;
 
+    let sources = Floor("1,000 reads", median(async || bare.read(SOURCES as i64).await).await);
+    rows.add("HTTP, the first page after a start, of 1,000 mostly silent sources", first_page(&site).await, sources);
     let server = site.serve_with(&[("PLATFORM_FEED_CASCADE_WAIT", "10m")]).await;
-    reads(&server, &bare, &mut rows).await;
-    let (one, batch) = (&events[..1], Vec::from_iter((size..size + 1000).map(event)));
+    reads(&server, &mut rows).await;
+    let (one, more) = (&events[..1], Vec::from_iter((size..size + FEW * 1000).map(event)));
     let commit = Floor("commit", median(async || _ = bare.insert(one).await).await);
     rows.add("HTTP, one post", median(async || drop(server.post(json!({"timelines": ["t"]})).await)).await, commit);
-    let posted = milliseconds(async { server.send("POST", "/v1/batch", batch.join("\n")).await.ok() }).await;
-    rows.add("HTTP, a batch of 1,000", posted / 1000.0, bare.insert(&batch).await);
+    let mut posted = Vec::new();
+    for batch in more.chunks(1000) {
+        posted.push(milliseconds(async { server.send("POST", "/v1/batch", batch.join("\n")).await.ok() }).await);
+    }
+    rows.add("HTTP, a batch of 1,000", percentile(&mut posted, 50) / 1000.0, bare.insert(&more[..1000]).await);
 
     let (feed, home) = (site.feed(64 << 20).await, Key::fixed("home"));
     let page = median(async || drop(feed.timeline(&home, Paging::default()).await.unwrap())).await;
@@ -60,17 +67,23 @@ pub async fn rows(store: Store, size: usize) -> Rows {
     drop(feed);
 
     let cascade = milliseconds(async { server.delete("/v1/objects/site").await.is(204) }).await;
-    rows.add("HTTP, a cascading delete", cascade / (size + batch.len()) as f64, bare.delete(size).await);
+    rows.add("HTTP, a cascading delete", cascade / (size + more.len()) as f64, bare.delete(size).await);
     rows
 }
 
-async fn reads(server: &Api, bare: &Bare, rows: &mut Rows) {
-    let get = async |api: &Api, path: &str| assert_eq!(api.get(path).await.status, 200);
-    get(server, "/healthz").await;
-    let (cold, sources) =
-        (milliseconds(get(server, "/v1/timelines/home")).await, median(async || bare.read(SOURCES as i64).await).await);
-    rows.add("HTTP, the first page after a start, of 1,000 mostly silent sources", cold, Floor("1,000 reads", sources));
+async fn first_page(site: &Site) -> f64 {
+    let mut samples = Vec::new();
+    for _ in 0..FEW {
+        let server = site.serve().await;
+        server.get("/healthz").await.is(200);
+        samples.push(milliseconds(async { server.get("/v1/timelines/home").await.is(200) }).await);
+    }
+    percentile(&mut samples, 50)
+}
 
+async fn reads(server: &Api, rows: &mut Rows) {
+    let get = async |api: &Api, path: &str| assert_eq!(api.get(path).await.status, 200);
+    get(server, "/v1/timelines/home").await;
     let time = server.get("/v1/events/p100").await.ok()["time"].as_str().unwrap().parse().unwrap();
     let deep = format!("/v1/timelines/home?cursor={}", Position { time, key: Key::fixed("p") });
     let mut fifth = String::from("/v1/timelines/home");
