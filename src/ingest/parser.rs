@@ -5,6 +5,7 @@
 
 use std::{
     io,
+    ops::RangeInclusive,
     path::PathBuf,
     sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel},
     thread::{self, Scope},
@@ -19,9 +20,10 @@ const PIECE_BYTES: usize = 1 << 20;
 /// More would outrun any store.
 const SCOUTS: usize = 3;
 /// A batch shares one commit. It is closed at so many records or so much text, at this age, or when the input pauses.
-const RECORDS: usize = 16_384;
+/// The records double from one batch to the next, so that the store starts early and then commits seldom.
+const RECORDS: RangeInclusive<usize> = 4_096..=32_768;
 const TEXT_BYTES: usize = 8 << 20;
-const AGE: Duration = Duration::from_millis(250);
+const AGE: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(25);
 
 /// What the parser takes.
@@ -95,6 +97,8 @@ struct Gatherer {
     /// Whether the path in hand has had a post or a marker.
     found: bool,
     batch: Batch,
+    /// The records that fill it.
+    full: usize,
     text_bytes: usize,
     opened: Instant,
     batches: mpsc::Sender<Batch>,
@@ -104,7 +108,18 @@ struct Gatherer {
 impl Gatherer {
     fn new(hints: Hints, batches: mpsc::Sender<Batch>, used: Sender<Box<[u8]>>) -> Self {
         let (splitter, folder, batch, opened) = (Splitter::new(""), String::new(), Batch::default(), Instant::now());
-        Self { splitter, hints, folder, found: false, batch, text_bytes: 0, opened, batches, used }
+        Self {
+            splitter,
+            hints,
+            folder,
+            found: false,
+            batch,
+            full: *RECORDS.start(),
+            text_bytes: 0,
+            opened,
+            batches,
+            used,
+        }
     }
 
     fn run(mut self, scouts: &[Receiver<Report>]) -> Option<()> {
@@ -149,12 +164,13 @@ impl Gatherer {
     fn add(&mut self, chunk: Batch) -> Option<()> {
         self.text_bytes += chunk.text_bytes();
         self.batch.append(chunk);
-        let is_full = self.batch.len() >= RECORDS || self.text_bytes >= TEXT_BYTES;
+        let is_full = self.batch.len() >= self.full || self.text_bytes >= TEXT_BYTES;
         if is_full || self.opened.elapsed() >= AGE { self.close_batch() } else { Some(()) }
     }
 
     fn close_batch(&mut self) -> Option<()> {
         if self.batch.len() > 0 || !self.batch.remarks.is_empty() {
+            self.full = (2 * self.full).min(*RECORDS.end());
             let next = Batch { posts: Vec::with_capacity(self.batch.posts.capacity()), ..Batch::default() };
             self.batches.blocking_send(std::mem::replace(&mut self.batch, next)).ok()?;
         }
