@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::TryFutureExt;
 use indicatif::ProgressBar;
 use itertools::Itertools;
 use tokio::{sync::mpsc, time::timeout};
@@ -95,11 +94,16 @@ async fn take_all(sink: &Sink<'_>, next_batch: &mut impl AsyncFnMut() -> Option<
     };
     let mut last = store_next().await?;
     while let Some(stored) = last {
-        let pass_on = sink.pass_on(stored).inspect_err(|_| failed.cancel());
+        let pass_on = async {
+            let passed = sink.pass_on(&stored).await.inspect_err(|_| failed.cancel());
+            // Freeing a batch takes milliseconds, for which the next would be kept from the store.
+            tokio::task::spawn_blocking(move || drop(stored));
+            passed
+        };
         let (next, passed) = tokio::join!(biased; store_next(), pass_on);
         // What was stored is counted even if it is never passed on.
         if let (Ok(Some(next)), Err(_)) = (&next, &passed) {
-            sink.count(next.account.clone()).await;
+            sink.count(&next.account).await;
         }
         last = passed.and(next)?;
     }

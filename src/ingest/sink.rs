@@ -62,7 +62,7 @@ impl<'a> Sink<'a> {
 
     /// Returns once the batch is durable and the action is done with it.
     pub async fn take(&self, batch: Batch) -> Result<()> {
-        self.pass_on(self.store(batch).await?).await
+        self.pass_on(&self.store(batch).await?).await
     }
 
     /// The first half of [`Sink::take`].
@@ -93,18 +93,16 @@ impl<'a> Sink<'a> {
     }
 
     /// The second half, which may run beside the first half of the next batch.
-    pub async fn pass_on(&self, Stored { account, kept }: Stored) -> Result<()> {
+    pub async fn pass_on(&self, Stored { account, kept }: &Stored) -> Result<()> {
         self.count(account).await;
-        for (posts, markers) in &kept {
+        for (posts, markers) in kept {
             self.send_on(posts, markers).await?;
         }
-        // Freeing a batch takes milliseconds, for which the next would be kept from the store.
-        tokio::task::spawn_blocking(move || drop(kept));
         Ok(())
     }
 
-    pub async fn count(&self, account: Account) {
-        self.report.add(&*self.ingest.control, self.source, &account).await;
+    pub async fn count(&self, account: &Account) {
+        self.report.add(&*self.ingest.control, self.source, account).await;
     }
 
     /// Duplicates go on too: the run that stored them may have ended before its action.

@@ -196,7 +196,7 @@ impl Session<'_> {
 
     async fn missed(&self, gap: Gap) {
         tracing::warn!(source = self.name, from = %gap.from, to = %gap.to, "gap: posts from this time were missed");
-        self.sink.count(Account { gaps: vec![gap], ..Account::default() }).await;
+        self.sink.count(&Account { gaps: vec![gap], ..Account::default() }).await;
     }
 
     /// A save that fails only means that more is replayed, or that a gap is reported longer than it was.
