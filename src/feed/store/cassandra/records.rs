@@ -14,7 +14,6 @@ use crate::{
 };
 
 /// A record, and the segment of each entry in the order of [`Record::entries`].
-#[derive(Clone)]
 pub struct Row {
     pub stored: Stored,
     pub segments: Vec<i32>,
