@@ -106,19 +106,20 @@ impl Record {
             .collect(),
             Self::Event(event) => {
                 let entry = entry(event.key.as_ref().expect("a record has its key"), event.time, None);
-                let subevents = |parent| Family::Subevents.of(parent).part(Some(event.kind.clone()));
-                (event.timelines.iter().map(|name| Family::Own.of(name)))
-                    .chain(event.sources().map(|name| Family::Out.of(name)))
-                    .chain(event.objects.objects().map(|key| Family::Dependents.of(key)))
-                    .chain(event.parents.iter().map(subevents))
-                    .chain([Family::All.only()])
-                    .sorted_unstable()
-                    .dedup()
-                    .map(|list| (list, entry.clone()))
-                    .collect()
+                lists(event).sorted_unstable().dedup().map(|list| (list, entry.clone())).collect()
             }
         }
     }
+}
+
+/// The lists that an event belongs in. One may come twice.
+pub(super) fn lists(event: &Event) -> impl Iterator<Item = List> {
+    let subevents = |parent| Family::Subevents.of(parent).part(Some(event.kind.clone()));
+    (event.timelines.iter().map(|name| Family::Own.of(name)))
+        .chain(event.sources().map(|name| Family::Out.of(name)))
+        .chain(event.objects.objects().map(|key| Family::Dependents.of(key)))
+        .chain(event.parents.iter().map(subevents))
+        .chain([Family::All.only()])
 }
 
 /// The durable intent to delete what depends on a deleted event, object or timeline.

@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
 use itertools::Itertools;
 
 use super::{
     list::{Family, List},
-    record::{Change, Job, Notice, Origin, Record, Stored, Subject},
+    record::{Change, Job, Notice, Origin, Record, Stored, Subject, lists},
 };
 use crate::model::{Delete, Event, Invalid, Key, Mark, Operation, Position, Subscription, Time, limits::SUBSCRIPTIONS};
 
@@ -122,8 +122,18 @@ impl Batch {
             (Subject::Event(key), _) => Some(Family::Subevents.of(key)),
             _ => None,
         });
-        let counted = counted.unique().collect();
-        Self { subjects: steps().map(|step| &step.subject).unique().cloned().collect(), counted, requests }
+        let subjects = steps().map(|step| &step.subject).unique_with_hasher(RandomState::default());
+        Self { subjects: subjects.cloned().collect(), counted: counted.unique().collect(), requests }
+    }
+
+    /// The lists that the events which it writes belong in, as is known before anything is read.
+    pub fn destinations(&self) -> impl Iterator<Item = List> {
+        let events =
+            self.requests.iter().flat_map(|request| request.steps.iter()).filter_map(|step| match &step.verb {
+                Verb::Put(record) if let Record::Event(event) = &**record => Some(event),
+                _ => None,
+            });
+        events.flat_map(|event| lists(event))
     }
 
     /// How many ticks of the store's clock the batch uses: one for each step.

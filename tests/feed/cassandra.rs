@@ -118,6 +118,21 @@ async fn a_timeline_that_gained_and_lost_150_000_events_has_none_of_their_tombst
 }
 
 #[tokio::test]
+async fn servers_that_write_to_a_busy_segment_at_once_count_all_its_writes() {
+    let site = Site::on(STORE).await;
+    let (session, servers) = (site.cassandra().await, [site.serve().await, site.serve().await]);
+    let write = async |api: &Api| {
+        for _ in 0..30 {
+            api.batch(vec![json!({"event": {"timelines": ["t"]}}); 10]).await;
+        }
+    };
+    write(&servers[0]).await;
+    assert_eq!(number(&session, "SELECT min(writes) FROM segments").await, 300);
+    tokio::join!(write(&servers[0]), write(&servers[1]));
+    assert_eq!(number(&session, "SELECT min(writes) FROM segments").await, 900);
+}
+
+#[tokio::test]
 async fn a_cascade_drops_the_segments_that_it_empties() {
     let site = Site::on(STORE).await;
     let session = site.cassandra().await;

@@ -21,8 +21,10 @@ local function tick(ticks, floor)
 end
 
 local function release(id)
-  for _, subject in ipairs(cmsgpack.unpack(redis.call('HGET', write_key(id), 'subjects'))) do
-    redis.call('HDEL', locks, subject)
+  local subjects = cmsgpack.unpack(redis.call('HGET', write_key(id), 'subjects'))
+  -- Lua can unpack only a few thousand values at once.
+  for first = 1, #subjects, 1000 do
+    redis.call('HDEL', locks, unpack(subjects, first, math.min(first + 999, #subjects)))
   end
   redis.call('DEL', write_key(id))
   redis.call('ZREM', leases, id)
@@ -30,19 +32,18 @@ end
 
 local commands = {}
 
--- Locks all of ARGV[5…], or else returns the indexes of those that are held.
-function commands.announce(id, owner, lease)
+-- Locks all of ARGV[6…] and takes `ticks`. Returns the time before those, or else the indexes of any that are held.
+function commands.announce(id, owner, lease, ticks)
   local held, subjects = {}, {}
-  for i = 5, #ARGV do
-    subjects[i - 4] = ARGV[i]
-    if redis.call('HEXISTS', locks, ARGV[i]) == 1 then held[#held + 1] = i - 5 end
+  for i = 6, #ARGV do
+    subjects[i - 5] = ARGV[i]
+    if redis.call('HEXISTS', locks, ARGV[i]) == 1 then held[#held + 1] = i - 6 end
   end
-  if #held == 0 then
-    for _, subject in ipairs(subjects) do redis.call('HSET', locks, subject, id) end
-    redis.call('HSET', write_key(id), 'owner', owner, 'subjects', cmsgpack.pack(subjects))
-    redis.call('ZADD', leases, digits(now + lease), id)
-  end
-  return held
+  if #held > 0 then return { false, held } end
+  for _, subject in ipairs(subjects) do redis.call('HSET', locks, subject, id) end
+  redis.call('HSET', write_key(id), 'owner', owner, 'subjects', cmsgpack.pack(subjects))
+  redis.call('ZADD', leases, digits(now + lease), id)
+  return { tick(tonumber(ticks), 0), held }
 end
 
 function commands.renew(id, owner, lease)

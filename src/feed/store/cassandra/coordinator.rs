@@ -32,6 +32,9 @@ pub struct Announcement<'a> {
     coordinator: &'a Coordinator,
     id: String,
     owner: String,
+    /// How much of the shared clock it needs, and the time before the ticks that came with its locks.
+    ticks: i64,
+    start: Option<i64>,
 }
 
 impl Coordinator {
@@ -40,14 +43,14 @@ impl Coordinator {
         Self { redis: redis.clone(), follower: redis.separate(), keys }
     }
 
-    /// Locks all of `subjects`, or returns those that another write holds.
-    pub async fn announce(&self, subjects: &[Subject]) -> Result<Result<Announcement<'_>, Vec<Subject>>> {
+    /// Locks all of `subjects` and takes `ticks` of the clock, or returns those that another write holds.
+    pub async fn announce(&self, subjects: &[Subject], ticks: i64) -> Result<Result<Announcement<'_>, Vec<Subject>>> {
         let id = Key::generate().to_string();
-        let announcement = Announcement { coordinator: self, owner: id.clone(), id };
+        let announcement = Announcement { coordinator: self, owner: id.clone(), id, ticks, start: None };
         let ids: Vec<_> = subjects.iter().map(Subject::id).collect();
-        let held: Vec<usize> = announcement.call("announce", (LEASE_MICROS, ids)).await?;
+        let (start, held): (_, Vec<usize>) = announcement.call("announce", (LEASE_MICROS, ticks, ids)).await?;
         Ok(if held.is_empty() {
-            Ok(announcement)
+            Ok(Announcement { start, ..announcement })
         } else {
             Err(held.into_iter().map(|index| subjects[index].clone()).collect())
         })
@@ -57,7 +60,7 @@ impl Coordinator {
     pub async fn adopt(&self) -> Result<Option<(Announcement<'_>, String)>> {
         let owner = Key::generate().to_string();
         let adopted: Option<(String, String)> = self.call(&self.redis, "adopt", ("", &owner, LEASE_MICROS)).await?;
-        Ok(adopted.map(|(id, intents)| (Announcement { coordinator: self, id, owner }, intents)))
+        Ok(adopted.map(|(id, intents)| (Announcement { coordinator: self, id, owner, ticks: 1, start: None }, intents)))
     }
 
     pub async fn journal(&self, after: Option<Bookmark>) -> Result<Tail> {
@@ -116,9 +119,12 @@ impl Announcement<'_> {
         done
     }
 
-    /// Takes `ticks` of the shared clock, above `floor`, and returns the time before the first.
-    pub async fn stamp(&self, ticks: i64, floor: i64) -> Result<i64> {
-        self.owned("stamp", (ticks, floor)).await
+    /// The time before its first tick, which is not below `floor`.
+    pub async fn start(&self, floor: i64) -> Result<i64> {
+        match self.start {
+            Some(start) if start >= floor => Ok(start),
+            _ => self.owned("stamp", (self.ticks, floor)).await,
+        }
     }
 
     /// Declares what a sweeper would have to look at.

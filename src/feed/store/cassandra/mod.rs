@@ -22,7 +22,7 @@ use async_trait::async_trait;
 pub use cluster::{Cluster, Settings};
 use coordinator::{Announcement, Coordinator};
 use cql::Cql;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures::stream::BoxStream;
 use itertools::Itertools;
 use plan::{Intent, Plan, RECENT_SEGMENTS};
@@ -74,21 +74,27 @@ impl Cassandra {
     }
 
     async fn write(&self, announcement: &Announcement<'_>, batch: &Batch) -> Result<Decision> {
-        let (rows, parts, floor) = tokio::try_join!(
+        let expected: HashSet<_> = batch.destinations().collect();
+        let (rows, parts, mut segments, floor) = tokio::try_join!(
             records::read(&self.cql, &batch.subjects),
             directory::parts(&self.cql, &batch.counted),
+            directory::read(&self.cql, expected.iter().collect(), RECENT_SEGMENTS),
             self.clock()
         )?;
-        let start = announcement.stamp(batch.ticks(), floor).await?;
+        let start = announcement.start(floor).await?;
         let stored = rows.iter().map(|row| Some(row.as_ref()?.stored.clone())).collect();
         let decision = batch.decide(stored, parts.iter().map(|parts| total(parts)).collect(), Time::from_micros(start));
         if decision.changes.is_empty() {
             return Ok(decision);
         }
 
-        let lists =
-            decision.changes.iter().flat_map(|change| change.added.iter().chain(&change.removed)).map(|(list, _)| list);
-        let mut plan = Plan::new(directory::read(&self.cql, lists.collect(), RECENT_SEGMENTS).await?);
+        let changed = decision.changes.iter().flat_map(|change| change.added.iter().chain(&change.removed));
+        let changed: HashSet<_> = changed.map(|(list, _)| list).collect();
+        let unread = changed.iter().copied().filter(|list| !expected.contains(list)).collect();
+        // The plan would count a sealed segment for each entry that is only written again, if it knew of the seal.
+        segments.retain(|list, _| changed.contains(list));
+        segments.extend(directory::read(&self.cql, unread, RECENT_SEGMENTS).await?);
+        let mut plan = Plan::new(segments);
         let rows: HashMap<_, _> = batch.subjects.iter().zip(&rows).collect();
         for change in &decision.changes {
             let before = rows.get(&change.subject).and_then(|row| row.as_ref());
@@ -113,7 +119,7 @@ impl Cassandra {
         for ((subject, entries), row) in intents.into_iter().zip(rows) {
             plan.keep(subject, row, entries);
         }
-        plan.run(&self.cql, announcement, announcement.stamp(1, floor).await? + 1).await?;
+        plan.run(&self.cql, announcement, announcement.start(floor).await? + 1).await?;
         metrics::counter!("platform_feed_swept_writes_total").increment(1);
         Ok(notices)
     }
@@ -138,7 +144,7 @@ impl Store for Cassandra {
     }
 
     async fn commit(&self, batch: Arc<Batch>) -> Result<Commit> {
-        Ok(match self.coordinator.announce(&batch.subjects).await? {
+        Ok(match self.coordinator.announce(&batch.subjects, batch.ticks()).await? {
             Ok(announcement) => {
                 Commit::Done(announcement.carry_out(self.write(&announcement, &batch), |done| &done.notices).await?)
             }

@@ -22,6 +22,9 @@ use crate::{
 
 /// A segment takes no more entries after this many.
 const SEGMENT_WRITES: i64 = 10_000;
+/// Most segments stay below this many writes, and their totals are not added up in Redis. Writers that meet in one may
+/// overwrite each other's totals, which only makes it somewhat longer.
+const BUSY_WRITES: i64 = 200;
 /// The latest segments of a list that a writer looks at, and counts if they were sealed without it.
 pub const RECENT_SEGMENTS: i32 = 4;
 
@@ -137,14 +140,18 @@ impl Plan {
     }
 
     async fn note_growth(&self, cql: &Cql, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
-        let (grown, rewritten): (Vec<_>, Vec<_>) = self.growth.iter().partition(|(_, growth)| **growth > 0);
-        let tallies = grown.iter().map(|&((list, number), &growth)| {
-            let seen = self.segments[list]
-                .iter()
-                .find(|segment| segment.number == *number)
-                .map_or(0, |segment| segment.writes);
-            ([&list.id()[..], &number.to_be_bytes()].concat(), seen, growth)
-        });
+        let (mut updates, mut busy) = (Vec::with_capacity(self.growth.len()), Vec::new());
+        for (place @ (list, number), &growth) in &self.growth {
+            let segment = self.segments.get(list).into_iter().flatten().find(|segment| segment.number == *number);
+            match segment.map_or(0, |segment| segment.writes) {
+                _ if growth == 0 => updates.push(self.update(place.clone(), None)),
+                seen if seen + growth < BUSY_WRITES => updates.push(self.update(place.clone(), Some(seen + growth))),
+                seen => busy.push((place, seen, growth)),
+            }
+        }
+        let tallies = busy
+            .iter()
+            .map(|&((list, number), seen, growth)| ([&list.id()[..], &number.to_be_bytes()].concat(), seen, growth));
         let (stamp, totals) = announcement.tally(stamp, tallies.collect()).await?;
         let sealed = self
             .segments
@@ -154,10 +161,8 @@ impl Plan {
         let neglected = neglected
             .map(|(list, segment)| (list.clone(), segment.number))
             .filter(|place| !self.growth.contains_key(place));
-        let updates = (grown.iter().zip(totals).map(|((place, _), total)| self.update((*place).clone(), Some(total))))
-            .chain(rewritten.iter().map(|(place, _)| self.update((*place).clone(), None)))
-            .chain(neglected.map(|place| self.update(place, None)))
-            .collect();
+        updates.extend(busy.iter().zip(totals).map(|(&(place, ..), total)| self.update(place.clone(), Some(total))));
+        updates.extend(neglected.map(|place| self.update(place, None)));
         directory::write(cql, updates, stamp).await
     }
 
