@@ -1,30 +1,43 @@
 //! The write transaction of the embedded store.
 
+use std::{panic::resume_unwind, thread};
+
 use anyhow::Result;
 use foldhash::HashMap;
-use itertools::Itertools;
 use rusqlite::{Connection, params};
+use smallvec::SmallVec;
 
 use super::read;
 use crate::{
-    feed::store::{Batch, Change, Decision, Extent, List, Pin, Record, Subject, total},
+    feed::store::{Batch, Change, Decision, Entry, Extent, List, Pin, Record, Subject, total},
     model::{Time, to_json},
 };
+
+/// From this many changes, a commit is worth a second thread.
+const LARGE: usize = 500;
+/// Entries that share a statement, and with it the cost of opening the table.
+const ROWS_AT_ONCE: usize = 50;
+
+/// An entry and its list's id. Both are seldom on the heap, so that going through many reads memory in order.
+type Row = (SmallVec<u8, 24>, Entry);
 
 pub fn commit(db: &Connection, batch: &Batch) -> Result<Decision> {
     let (end, clock) = read::journal_end(db)?;
     let clock = clock.max(Time::now());
     let lengths = read::parts(db, &batch.counted)?.iter().map(|parts| total(parts)).collect();
     let decision = batch.decide(read::records(db, &batch.subjects)?, lengths, clock);
-    if !decision.changes.is_empty() {
-        records(db, &decision.changes)?;
-        entries(db, &decision.changes)?;
-        lengths_of_lists(db, &decision.changes)?;
+    let Decision { changes, notices, .. } = &decision;
+    if !changes.is_empty() {
+        let is_large = changes.len() >= LARGE;
+        let sort = || (rows(changes, |change| &change.removed), rows(changes, |change| &change.added));
+        let (removed, added) = during(is_large, || records(db, changes), sort)?;
+        let notices = during(is_large, || entries(db, removed, added), || to_json(notices))?;
+        lengths_of_lists(db, changes)?;
         db.prepare_cached("INSERT INTO journal VALUES (?, ?, ?, ?)")?.execute(params![
             end.number + 1,
             end.epoch,
             clock.micros() + batch.ticks(),
-            to_json(&decision.notices)
+            notices
         ])?;
     }
     Ok(decision)
@@ -56,6 +69,21 @@ pub fn trim_journal(db: &Connection, cutoff: i64) -> Result<()> {
     Ok(())
 }
 
+/// What `prepare` makes while `write` runs. SQLite has one writer, so whatever else a large commit needs is done beside it.
+fn during<T: Send>(
+    is_large: bool,
+    write: impl FnOnce() -> Result<()>,
+    prepare: impl FnOnce() -> T + Send,
+) -> Result<T> {
+    if !is_large {
+        return write().map(|()| prepare());
+    }
+    thread::scope(|scope| {
+        let prepared = scope.spawn(prepare);
+        write().map(|()| prepared.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
+}
+
 fn records(db: &Connection, changes: &[Change]) -> Result<()> {
     let mut put = db.prepare_cached("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")?;
     let mut delete = db.prepare_cached("DELETE FROM records WHERE id = ?")?;
@@ -79,17 +107,39 @@ fn records(db: &Connection, changes: &[Change]) -> Result<()> {
     Ok(())
 }
 
-fn entries(db: &Connection, changes: &[Change]) -> Result<()> {
+/// In the table's order, so that each page is visited once however large the commit.
+fn rows(changes: &[Change], side: fn(&Change) -> &[(List, Entry)]) -> Vec<Row> {
+    let mut rows = Vec::with_capacity(changes.iter().map(|change| side(change).len()).sum());
+    rows.extend(changes.iter().flat_map(side).map(|(list, entry)| (list.id()[..].into(), entry.clone())));
+    rows.sort_unstable();
+    rows
+}
+
+fn entries(db: &Connection, removed: Vec<Row>, added: Vec<Row>) -> Result<()> {
     let mut remove = db.prepare_cached("DELETE FROM entries WHERE list = ? AND time = ? AND key = ?")?;
-    let mut add = db.prepare_cached("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)")?;
-    // In the table's order, each page is visited once however large the commit.
-    let removed = changes.iter().flat_map(|change| &change.removed).map(|(list, entry)| (list.id(), entry));
-    for (list, entry) in removed.sorted_unstable() {
-        remove.execute((list, entry.position.time.micros(), &*entry.position.key))?;
+    for (list, entry) in removed {
+        remove.execute((&list[..], entry.position.time.micros(), &*entry.position.key))?;
     }
-    let added = changes.iter().flat_map(|change| &change.added).map(|(list, entry)| (list.id(), entry));
-    for (list, entry) in added.sorted_unstable() {
-        add.execute((list, entry.position.time.micros(), &*entry.position.key, entry.since.map(Time::micros)))?;
+    let (most, rest) = added.split_at(added.len() - added.len() % ROWS_AT_ONCE);
+    add(db, most, ROWS_AT_ONCE)?;
+    add(db, rest, 1)
+}
+
+fn add(db: &Connection, rows: &[Row], at_once: usize) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    // None of them is there yet. Under a rule that could abort, SQLite would keep an undo log for each statement.
+    let values = vec!["(?, ?, ?, ?)"; at_once].join(", ");
+    let mut add = db.prepare_cached(&format!("INSERT OR IGNORE INTO entries VALUES {values}"))?;
+    for rows in rows.chunks(at_once) {
+        for ((list, entry), first) in rows.iter().zip((1..).step_by(4)) {
+            add.raw_bind_parameter(first, &list[..])?;
+            add.raw_bind_parameter(first + 1, entry.position.time.micros())?;
+            add.raw_bind_parameter(first + 2, &*entry.position.key)?;
+            add.raw_bind_parameter(first + 3, entry.since.map(Time::micros))?;
+        }
+        add.raw_execute()?;
     }
     Ok(())
 }
