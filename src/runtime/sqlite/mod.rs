@@ -5,6 +5,7 @@ mod readers;
 mod writer;
 
 use std::{
+    convert::Infallible,
     fs::OpenOptions,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
@@ -17,11 +18,13 @@ use checkpoint::Checkpointer;
 use futures::{StreamExt, stream::BoxStream};
 pub use readers::Readers;
 use rusqlite::{Connection, ErrorCode};
-use tokio::{sync::mpsc, task::spawn_blocking};
+use tokio::{fs::File, sync::mpsc, task::spawn_blocking, time::sleep};
 use writer::{Closing, Queue, Writer};
 
 /// How long a writer waits for another process's transaction, in milliseconds.
 const PATIENCE_MS: i32 = 30_000;
+/// How often the WAL is synced while a write is under way.
+const SYNC_AHEAD: Duration = Duration::from_millis(50);
 /// Rows of a stream that cross between threads together.
 const STREAM_CHUNK: usize = 64;
 
@@ -67,7 +70,20 @@ impl Database {
             checkpointer.consider(&writer.connection);
             Ok(value)
         };
-        self.writer.submit(write).await.context("the write panicked")?
+        tokio::select! {
+            written = self.writer.submit(write) => written.context("the write panicked")?,
+            never = self.sync_ahead() => match never {},
+        }
+    }
+
+    /// Sends the pages that a long transaction has spilled to the disk, so that its commit has less to wait for.
+    async fn sync_ahead(&self) -> Infallible {
+        loop {
+            sleep(SYNC_AHEAD).await;
+            // SQLite holds no lock on the WAL, so closing it drops none.
+            let sync = async { File::open(beside(&self.path, "-wal")).await?.sync_data().await };
+            let _the_commit_will_tell = sync.await;
+        }
     }
 
     /// Runs `work` on one snapshot, through the writer. That keeps its cached pages across this process's own commits,
