@@ -18,12 +18,17 @@ use checkpoint::Checkpointer;
 use futures::{StreamExt, stream::BoxStream};
 pub use readers::Readers;
 use rusqlite::{Connection, ErrorCode};
-use tokio::{fs::File, sync::mpsc, task::spawn_blocking, time::sleep};
+use tokio::{
+    fs::File,
+    sync::{Mutex, mpsc},
+    task::spawn_blocking,
+    time::sleep,
+};
 use writer::{Closing, Queue, Writer};
 
 /// How long a writer waits for another process's transaction, in milliseconds.
 const PATIENCE_MS: i32 = 30_000;
-/// How often the WAL is synced while a write is under way.
+/// How often the WAL is synced while any write is not done.
 const SYNC_AHEAD: Duration = Duration::from_millis(50);
 /// Rows of a stream that cross between threads together.
 const STREAM_CHUNK: usize = 64;
@@ -43,6 +48,8 @@ pub struct Database {
     readers: Readers,
     writer: Queue,
     checkpointer: Arc<Checkpointer>,
+    /// Held by the one write that syncs the WAL, however many wait for the writer.
+    syncing: Mutex<()>,
     /// Last, since the writer must be the last to close.
     _closing: Closing,
 }
@@ -54,7 +61,14 @@ impl Database {
         let own = path.clone();
         let writer = spawn_blocking(move || Writer::open(&own, layout)).await?;
         let (writer, _closing) = writer.with_context(|| format!("cannot open {}", path.display()))?.start()?;
-        Ok(Self { checkpointer: Checkpointer::new(&path, &writer), path, readers, writer, _closing })
+        Ok(Self {
+            checkpointer: Checkpointer::new(&path, &writer),
+            path,
+            readers,
+            writer,
+            syncing: Mutex::default(),
+            _closing,
+        })
     }
 
     /// Runs `work` in a write transaction, which is on disk when this returns.
@@ -78,6 +92,7 @@ impl Database {
 
     /// Sends the pages that a long transaction has spilled to the disk, so that its commit has less to wait for.
     async fn sync_ahead(&self) -> Infallible {
+        let _turn = self.syncing.lock().await;
         loop {
             sleep(SYNC_AHEAD).await;
             // SQLite holds no lock on the WAL, so closing it drops none.

@@ -22,8 +22,8 @@ use crate::{
 
 /// A segment takes no more entries after this many.
 const SEGMENT_WRITES: i64 = 10_000;
-/// Most segments stay below this many writes, and their totals are not added up in Redis. Writers that meet in one may
-/// overwrite each other's totals, which only makes it somewhat longer.
+/// Most segments stay below this many writes, and their totals are not added up in Redis. A writer may then overwrite
+/// what others added during its own write, which only makes that segment longer by as much.
 const BUSY_WRITES: i64 = 200;
 /// The latest segments of a list that a writer looks at, and counts if they were sealed without it.
 pub const RECENT_SEGMENTS: i32 = 4;
