@@ -15,8 +15,6 @@ use crate::{
 
 /// From this many changes, a commit is worth a second thread.
 const LARGE: usize = 500;
-/// Entries that share a statement, and with it the cost of opening the table.
-const ROWS_AT_ONCE: usize = 50;
 
 /// An entry and its list's id. Both are seldom on the heap, so that going through many reads memory in order.
 type Row = (SmallVec<u8, 24>, Entry);
@@ -120,26 +118,10 @@ fn entries(db: &Connection, removed: Vec<Row>, added: Vec<Row>) -> Result<()> {
     for (list, entry) in removed {
         remove.execute((&list[..], entry.position.time.micros(), &*entry.position.key))?;
     }
-    let (most, rest) = added.split_at(added.len() - added.len() % ROWS_AT_ONCE);
-    add(db, most, ROWS_AT_ONCE)?;
-    add(db, rest, 1)
-}
-
-fn add(db: &Connection, rows: &[Row], at_once: usize) -> Result<()> {
-    if rows.is_empty() {
-        return Ok(());
-    }
-    // None of them is there yet. Under a rule that could abort, SQLite would keep an undo log for each statement.
-    let values = vec!["(?, ?, ?, ?)"; at_once].join(", ");
-    let mut add = db.prepare_cached(&format!("INSERT OR IGNORE INTO entries VALUES {values}"))?;
-    for rows in rows.chunks(at_once) {
-        for ((list, entry), first) in rows.iter().zip((1..).step_by(4)) {
-            add.raw_bind_parameter(first, &list[..])?;
-            add.raw_bind_parameter(first + 1, entry.position.time.micros())?;
-            add.raw_bind_parameter(first + 2, &*entry.position.key)?;
-            add.raw_bind_parameter(first + 3, entry.since.map(Time::micros))?;
-        }
-        add.raw_execute()?;
+    // Several rows in one statement would have SQLite copy each page that it changes to a temporary file.
+    let mut add = db.prepare_cached("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)")?;
+    for (list, entry) in added {
+        add.execute((&list[..], entry.position.time.micros(), &*entry.position.key, entry.since.map(Time::micros)))?;
     }
     Ok(())
 }
