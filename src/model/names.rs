@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, ops::Deref};
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
 
 use super::{Invalid, Key, limits::NAMES};
@@ -66,19 +66,26 @@ impl Deref for Keys {
 }
 
 /// Objects by the role that they play, such as `author`. At most 5,000 in all.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, ToSchema)]
 #[schema(value_type = BTreeMap<Key, Reference>)]
-pub struct Roles(BTreeMap<Key, Reference>);
+pub struct Roles(Vec<(Key, Reference)>);
 
 impl Roles {
+    /// A map's smallest node would take more memory than all the rest of a small event.
+    fn sorted(roles: BTreeMap<Key, Reference>) -> Self {
+        let mut sorted = Vec::with_capacity(roles.len());
+        sorted.extend(roles);
+        Self(sorted)
+    }
+
     /// Each role with what fills it.
     pub fn iter(&self) -> impl Iterator<Item = (&Key, &Reference)> {
-        self.0.iter()
+        self.0.iter().map(|(role, reference)| (role, reference))
     }
 
     /// The key of every object. One may come twice.
     pub fn objects(&self) -> impl Iterator<Item = &Key> {
-        self.0.values().flat_map(Reference::keys)
+        self.0.iter().flat_map(|(_, reference)| reference.keys())
     }
 
     /// Whether there is no role.
@@ -91,7 +98,13 @@ impl TryFrom<BTreeMap<Key, Reference>> for Roles {
     type Error = Invalid;
 
     fn try_from(roles: BTreeMap<Key, Reference>) -> Result<Self, Invalid> {
-        within_limit(roles.values().map(Reference::weight).sum()).map(|()| Self(roles))
+        within_limit(roles.values().map(Reference::weight).sum()).map(|()| Self::sorted(roles))
+    }
+}
+
+impl Serialize for Roles {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
     }
 }
 
@@ -113,7 +126,7 @@ impl<'de> Deserialize<'de> for Roles {
                     within_limit(names).map_err(de::Error::custom)?;
                     roles.insert(role, reference);
                 }
-                Ok(Roles(roles))
+                Ok(Roles::sorted(roles))
             }
         }
 
