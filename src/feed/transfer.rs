@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use anyhow::Result;
 use futures::TryStreamExt;
 use serde::Serialize;
-use tokio::sync::mpsc;
+use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{Effect, Feed, record::Record};
 use crate::model::{Invalid, Lines, Operation, limits::BODY_BYTES};
@@ -71,12 +71,12 @@ impl Feed {
     }
 }
 
-/// Parses the next batch while the last is being committed. What was read before a failure is still applied.
+/// Parses the next batch while the last is being committed, and no sooner. What was read before a failure is still applied.
 fn parse(input: impl Read, bulk: usize, batches: &mpsc::Sender<Vec<Parsed>>) -> io::Result<()> {
     let mut lines = Lines::new(input);
-    loop {
+    while let Ok(place) = Handle::current().block_on(batches.reserve()) {
         let (mut batch, mut bytes, mut ended) = (Vec::new(), 0, None);
-        while ended.is_none() && batch.len() < bulk && bytes < BODY_BYTES / 2 {
+        while ended.is_none() && batch.len() < bulk && bytes < BODY_BYTES {
             match lines.next() {
                 Some(Ok(line)) => {
                     // A line that is over the limit ends the batch, so that it is reported before its end is found.
@@ -88,8 +88,10 @@ fn parse(input: impl Read, bulk: usize, batches: &mpsc::Sender<Vec<Parsed>>) -> 
                 None => ended = Some(Ok(())),
             }
         }
-        if batches.blocking_send(batch).is_err() || ended.is_some() {
-            return ended.unwrap_or(Ok(()));
+        place.send(batch);
+        if let Some(ended) = ended {
+            return ended;
         }
     }
+    Ok(())
 }

@@ -85,7 +85,7 @@ impl Store for Sqlite {
 
     /// A commit costs a page for each author in it, and the more events it has, the more of them share one.
     fn bulk(&self) -> usize {
-        40_000
+        80_000
     }
 
     fn write_deadline(&self) -> Duration {
