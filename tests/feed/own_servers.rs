@@ -40,8 +40,13 @@ async fn three_nodes_keep_every_write_and_keep_answering_when_one_is_killed() {
         nodes.push(Service::start_on(port, "cassandra", &[address, "127.0.0.1"]).await);
     }
     let site = Site::on_cassandra(&format!("cassandra://127.0.0.1,127.0.0.2,127.0.0.3:{port}/"));
-    let peers = SessionBuilder::new().known_node(format!("127.0.0.1:{port}")).build().await.unwrap();
-    eventually("the nodes met", async || number(&peers, "SELECT count(tokens) FROM system.peers").await == 2).await;
+    // `db init` may ask any of them how many there are.
+    for node in (1..=3).map(|n| format!("127.0.0.{n}:{port}")) {
+        let alone = scylla::policies::host_filter::AllowListHostFilter::new([&node]).unwrap();
+        let peers = SessionBuilder::new().known_node(node).host_filter(std::sync::Arc::new(alone));
+        let peers = peers.build().await.unwrap();
+        eventually("the nodes met", async || number(&peers, "SELECT count(tokens) FROM system.peers").await == 2).await;
+    }
     site.run("db init").await.ok();
     let session = site.cassandra().await;
     let copies = format!(
