@@ -128,11 +128,10 @@ impl Batch {
 
     /// The lists that the events which it writes belong in, as is known before anything is read.
     pub fn destinations(&self) -> impl Iterator<Item = List> {
-        let events =
-            self.requests.iter().flat_map(|request| request.steps.iter()).filter_map(|step| match &step.verb {
-                Verb::Put(record) if let Record::Event(event) = &**record => Some(event),
-                _ => None,
-            });
+        let events = self.steps().filter_map(|step| match &step.verb {
+            Verb::Put(record) if let Record::Event(event) = &**record => Some(event),
+            _ => None,
+        });
         events.flat_map(|event| lists(event))
     }
 
@@ -164,11 +163,15 @@ impl Batch {
         Decision { notices: changes.iter().filter_map(notice).collect(), changes, outcomes }
     }
 
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.requests.iter().flat_map(|request| request.steps.iter())
+    }
+
     /// A subject has its latest trace, and counts as relayed only if every step on it does.
     fn origins(&self) -> HashMap<&Subject, Origin> {
-        let (steps, mut origins) = (self.requests.iter().flat_map(|request| request.steps.iter()), HashMap::default());
-        if !steps.clone().all(|step| step.origin.is_plain()) {
-            for Step { subject, origin, .. } in steps {
+        let mut origins = HashMap::default();
+        if !self.steps().all(|step| step.origin.is_plain()) {
+            for Step { subject, origin, .. } in self.steps() {
                 let relayed = origin.relayed && origins.get(subject).is_none_or(|earlier: &Origin| earlier.relayed);
                 origins.insert(subject, Origin { relayed, ..origin.clone() });
             }
