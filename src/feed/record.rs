@@ -161,14 +161,7 @@ impl Change {
     pub(super) fn new(subject: Subject, before: Option<Stored>, after: Option<Stored>) -> Self {
         let entries =
             |stored: &Option<Stored>| stored.as_ref().map(|stored| stored.record.entries()).unwrap_or_default();
-        let (mut removed, mut added) = (Vec::new(), Vec::new());
-        for pair in entries(&before).into_iter().merge_join_by(entries(&after), Ord::cmp) {
-            match pair {
-                EitherOrBoth::Left(entry) => removed.push(entry),
-                EitherOrBoth::Right(entry) => added.push(entry),
-                EitherOrBoth::Both(..) => {}
-            }
-        }
+        let (removed, added) = difference(entries(&before), entries(&after));
         Self { subject, before, after, removed, added }
     }
 
@@ -188,6 +181,22 @@ impl Change {
             origin,
         })
     }
+}
+
+/// What is only in `before`, and what is only in `after`. Both are sorted.
+pub(super) fn difference<T: Ord>(before: Vec<T>, after: Vec<T>) -> (Vec<T>, Vec<T>) {
+    if before.is_empty() || after.is_empty() {
+        return (before, after);
+    }
+    let (mut removed, mut added) = (Vec::new(), Vec::new());
+    for pair in before.into_iter().merge_join_by(after, Ord::cmp) {
+        match pair {
+            EitherOrBoth::Left(item) => removed.push(item),
+            EitherOrBoth::Right(item) => added.push(item),
+            EitherOrBoth::Both(..) => {}
+        }
+    }
+    (removed, added)
 }
 
 /// An item of the journal: a subject changed, and so did these lists.

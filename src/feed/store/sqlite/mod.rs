@@ -1,5 +1,6 @@
 //! Feeds in one SQLite file. A commit is one transaction, journal included.
 
+mod lists;
 mod read;
 mod write;
 
@@ -19,7 +20,8 @@ use crate::{
 
 /// The file's name in the data folder.
 pub const FILE: &str = "feeds.db";
-const LAYOUT: Layout = Layout { migrations: &[include_str!("format_1.sql")], page_bytes: 4096 };
+const LAYOUT: Layout =
+    Layout { migrations: &[include_str!("format_1.sql"), include_str!("format_2.sql")], page_bytes: 4096 };
 
 /// The embedded feed store.
 pub struct Sqlite {
@@ -48,7 +50,7 @@ impl Store for Sqlite {
     }
 
     async fn scan(&self, scans: Vec<Scan>) -> Result<Vec<Vec<Entry>>> {
-        self.database.readers().read(move |db| read::scan(db, &scans)).await
+        self.database.readers().read(move |db| lists::scan(db, &scans)).await
     }
 
     async fn parts(&self, lists: Vec<List>) -> Result<Vec<Vec<Part>>> {

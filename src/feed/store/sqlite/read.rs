@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row};
 
 use crate::{
-    feed::store::{Bookmark, Entry, Extent, JOURNAL_READ, List, Part, Position, Record, Scan, Stored, Subject, Tail},
+    feed::store::{Bookmark, Extent, JOURNAL_READ, List, Part, Record, Stored, Subject, Tail},
     model::{Key, Subscription, Time},
 };
 
@@ -20,17 +20,6 @@ pub fn records(db: &Connection, subjects: &[Subject]) -> Result<Vec<Option<Store
         _ => records.query_and_then([subject.id()], record)?.next().transpose(),
     };
     subjects.iter().map(find).collect()
-}
-
-pub fn scan(db: &Connection, scans: &[Scan]) -> Result<Vec<Vec<Entry>>> {
-    let mut entries = db.prepare_cached(
-        "SELECT time, key, since FROM entries WHERE list = ? AND (time, key) < (?, ?) ORDER BY time DESC, key DESC",
-    )?;
-    let find = |scan: &Scan| {
-        let (time, key) = scan.before.as_ref().map_or((Time::MAX, ""), |before| (before.time, &before.key));
-        entries.query_and_then(params![scan.list.id(), time.micros(), key], entry)?.take(scan.limit).collect()
-    };
-    scans.iter().map(find).collect()
 }
 
 pub fn parts(db: &Connection, lists: &[List]) -> Result<Vec<Vec<Part>>> {
@@ -98,10 +87,6 @@ fn subscription(row: &Row) -> Result<Stored> {
     let record =
         Record::Subscription(Subscription { time, since, backlink, ..Subscription::new(key(row, 0)?, key(row, 1)?) });
     Ok(Stored { record: Arc::new(record), written: Time::from_micros(row.get(5)?) })
-}
-
-fn entry(row: &Row) -> Result<Entry> {
-    Ok(Entry { position: Position { time: Time::from_micros(row.get(0)?), key: key(row, 1)? }, since: time(row, 2)? })
 }
 
 fn key(row: &Row, column: usize) -> Result<Key> {

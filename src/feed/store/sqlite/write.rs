@@ -5,19 +5,15 @@ use std::{panic::resume_unwind, thread};
 use anyhow::Result;
 use foldhash::HashMap;
 use rusqlite::{Connection, params};
-use smallvec::SmallVec;
 
-use super::read;
+use super::{lists::Edits, read};
 use crate::{
-    feed::store::{Batch, Change, Decision, Entry, Extent, List, Pin, Record, Subject, total},
+    feed::store::{Batch, Change, Decision, Extent, List, Pin, Record, Subject, total},
     model::{Time, to_json},
 };
 
 /// From this many changes, a commit is worth a second thread.
 const LARGE: usize = 500;
-
-/// An entry and its list's id. Both are seldom on the heap, so that going through many reads memory in order.
-type Row = (SmallVec<u8, 24>, Entry);
 
 pub fn commit(db: &Connection, batch: &Batch) -> Result<Decision> {
     let (end, clock) = read::journal_end(db)?;
@@ -27,9 +23,8 @@ pub fn commit(db: &Connection, batch: &Batch) -> Result<Decision> {
     let Decision { changes, notices, .. } = &decision;
     if !changes.is_empty() {
         let is_large = changes.len() >= LARGE;
-        let sort = || (rows(changes, |change| &change.removed), rows(changes, |change| &change.added));
-        let (removed, added) = during(is_large, || records(db, changes), sort)?;
-        let notices = during(is_large, || entries(db, removed, added), || to_json(notices))?;
+        let edits = during(is_large, || records(db, changes), || Edits::of(changes))?;
+        let notices = during(is_large, || edits.write(db), || to_json(notices))?;
         lengths_of_lists(db, changes)?;
         db.prepare_cached("INSERT INTO journal VALUES (?, ?, ?, ?)")?.execute(params![
             end.number + 1,
@@ -101,27 +96,6 @@ fn records(db: &Connection, changes: &[Change]) -> Result<()> {
             (Subject::Subscription(timeline, source), None) => unsubscribe.execute([&**timeline, &**source]),
             (_, None) => delete.execute([subject.id()]),
         }?;
-    }
-    Ok(())
-}
-
-/// In the table's order, so that each page is visited once however large the commit.
-fn rows(changes: &[Change], side: fn(&Change) -> &[(List, Entry)]) -> Vec<Row> {
-    let mut rows = Vec::with_capacity(changes.iter().map(|change| side(change).len()).sum());
-    rows.extend(changes.iter().flat_map(side).map(|(list, entry)| (list.id()[..].into(), entry.clone())));
-    rows.sort_unstable();
-    rows
-}
-
-fn entries(db: &Connection, removed: Vec<Row>, added: Vec<Row>) -> Result<()> {
-    let mut remove = db.prepare_cached("DELETE FROM entries WHERE list = ? AND time = ? AND key = ?")?;
-    for (list, entry) in removed {
-        remove.execute((&list[..], entry.position.time.micros(), &*entry.position.key))?;
-    }
-    // Several rows in one statement would have SQLite copy each page that it changes to a temporary file.
-    let mut add = db.prepare_cached("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)")?;
-    for (list, entry) in added {
-        add.execute((&list[..], entry.position.time.micros(), &*entry.position.key, entry.since.map(Time::micros)))?;
     }
     Ok(())
 }
