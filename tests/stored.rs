@@ -28,8 +28,9 @@ async fn posts_of_earlier_formats_open_whole_and_an_authors_old_and_new_posts_ar
     let formats = [
         include_str!("../src/nearby/store/sqlite/posts_1.sql"),
         include_str!("../src/nearby/store/sqlite/posts_2.sql"),
+        include_str!("../src/nearby/store/sqlite/posts_3.sql"),
     ];
-    for format in [1, 2] {
+    for format in [1, 2, 3] {
         let old = Site::embedded();
         std::fs::create_dir(old.path("data")).unwrap();
         let file = Connection::open(old.path("data/posts.db")).unwrap();
@@ -37,11 +38,18 @@ async fn posts_of_earlier_formats_open_whole_and_an_authors_old_and_new_posts_ar
         file.pragma_update(None, "user_version", format as i64).unwrap();
         file.execute("ATTACH ? AS new", [new.path("data/posts.db").to_str()]).unwrap();
         file.execute_batch("UPDATE generation SET number = 1; INSERT INTO markers SELECT * FROM new.markers").unwrap();
-        // Those formats hold a post as it is exported. The rowids put what is stored next into a later run.
+        // The first two formats hold a post as it is exported. The rowids put what is stored next into a later run.
         let copy = "INSERT INTO posts (rowid, key, source, time, author, cell, rank, lat, lon, body)
             SELECT rowid + 1000000, key, source, time, author, cell, iif(cell, printf('%016x', time + (1 << 63)) || key), lat, lon, ?1
             FROM new.posts WHERE key = ?1 ->> '$.key'";
-        export.lines().for_each(|line| _ = file.execute(copy, [line]).unwrap());
+        if format < 3 {
+            export.lines().for_each(|line| _ = file.execute(copy, [line]).unwrap());
+        } else {
+            file.execute_batch(
+                "INSERT INTO posts SELECT * FROM new.posts; UPDATE main.posts SET rowid = rowid + 1000000",
+            )
+            .unwrap();
+        }
 
         assert_eq!(old.run("posts export").await.ok(), export);
         let wanted = new.run("nearby --lat 1 --lon 2 --json").await.ok();
@@ -55,6 +63,38 @@ async fn posts_of_earlier_formats_open_whole_and_an_authors_old_and_new_posts_ar
         old.pipe("ingest -", lines([json!({"user_protect": {"id": 7}})])).await.ok();
         assert_eq!(runs(), 0);
     }
+}
+
+#[tokio::test]
+async fn no_spot_outlives_its_post_or_its_point() {
+    let site = Site::embedded();
+    site.write("platform.toml", "nearby.keep = 8");
+    site.run("db init").await.ok();
+    let file = Connection::open(site.path("data/posts.db")).unwrap();
+    let spots = || {
+        let [spots, posts] = ["spots", "posts"].map(|table| {
+            let rows =
+                format!("SELECT json_array(cell, time, key, lat, lon) FROM {table} WHERE cell NOT NULL ORDER BY 1");
+            file.prepare(&rows)
+                .unwrap()
+                .query_map([], |row| row.get(0))
+                .unwrap()
+                .collect::<Result<Vec<String>, _>>()
+                .unwrap()
+        });
+        assert_eq!(spots, posts);
+        spots.len()
+    };
+    for (records, left) in [
+        (lines((1..=10).map(|id| tweet(id, id as f64, 2.0))), 8),
+        (lines([tweet(10, 50.0, 50.0), json!({"delete": {"status": {"id": 9}}})]), 7),
+        (lines([json!({"scrub_geo": {"user_id": 7, "up_to_status_id": 5}})]), 4),
+    ] {
+        site.pipe("ingest -", records).await.ok();
+        assert_eq!(spots(), left);
+    }
+    site.run("posts delete --source files").await.ok();
+    assert_eq!(spots(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -52,7 +52,7 @@ pub async fn run(
         return Ok(());
     }
     let row = |Found { post, distance_m, tier_km, approximate }| {
-        let author = post.author.map(|author| author.data.handle.unwrap_or_else(|| author.key.to_string()));
+        let author = post.author.map(|author| author.data.handle.map_or_else(|| author.key.to_string(), String::from));
         let distance = format!("{}{distance_m:.0} m", if approximate { "~" } else { "" });
         [
             format!("{tier_km} km"),

@@ -91,20 +91,20 @@ fn feature(post: &Post, spot: Option<Location>, mut properties: Value) -> Value 
 fn cells(Post { key, time, data, author, location }: Post) -> [String; COLUMNS.len()] {
     // A spreadsheet would run a cell that starts like a formula.
     let text =
-        |text: String| if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text };
+        |text: &str| if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.into() };
     let degrees = |axis: fn(Location) -> f64| location.map(|point| axis(point).to_string()).unwrap_or_default();
     let (author, profile) = author.map(|author| (author.key.to_string(), author.data)).unwrap_or_default();
     [
-        text(key.to_string()),
+        text(&key),
         time.to_string(),
         degrees(Location::lat),
         degrees(Location::lon),
-        text(data.place.map(|place| place.name).unwrap_or_default()),
-        text(author),
-        text(profile.handle.unwrap_or_default()),
-        text(profile.name.unwrap_or_default()),
-        text(data.text),
-        text(data.url),
-        text(data.source),
+        text(&data.place.map(|place| place.name).unwrap_or_default()),
+        text(&author),
+        text(&profile.handle.unwrap_or_default()),
+        text(&profile.name.unwrap_or_default()),
+        text(&data.text),
+        text(&data.url),
+        text(&data.source),
     ]
 }

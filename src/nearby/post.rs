@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use smol_str::SmolStr;
 
 use super::cells::distance;
 use crate::model::{Data, Event, Invalid, Key, Location, Object, Reference, Time};
@@ -34,7 +35,7 @@ pub struct Content {
     pub url: String,
     /// Its language, as the service gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub lang: Option<String>,
+    pub lang: Option<SmolStr>,
     /// The post that it answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_to: Option<Key>,
@@ -46,14 +47,14 @@ pub struct Content {
     pub version: Serial,
     /// The source that first brought it.
     #[serde(default)]
-    pub source: String,
+    pub source: SmolStr,
 }
 
 /// A named part of the world.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     /// Its name, or its id if the name is not known.
-    pub name: String,
+    pub name: SmolStr,
     /// West, south, east and north, in degrees.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bbox: Option<[f64; 4]>,
@@ -72,9 +73,9 @@ pub struct Author {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     /// The name that follows the @.
-    pub handle: Option<String>,
+    pub handle: Option<SmolStr>,
     /// The name that is shown.
-    pub name: Option<String>,
+    pub name: Option<SmolStr>,
 }
 
 impl Author {

@@ -69,7 +69,7 @@ pub fn read(whole: &[u8], batch: &mut Batch) -> Result<()> {
     let data = Content {
         text: record["text"].as_str().or(record["name"].as_str()).unwrap_or_default().into(),
         url,
-        lang: record["langs"][0].as_str().map(String::from),
+        lang: record["langs"][0].as_str().map(Into::into),
         reply_to: parent.and_then(|parent| Key::new(format!("bluesky:{parent}")).ok()),
         version,
         ..Content::default()

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use smol_str::SmolStr;
 
 use super::{
-    Batch, Text,
+    Batch, Name, Text,
     tweet::{self, Point, Polygon, Tweet},
 };
 use crate::{
@@ -25,7 +26,7 @@ struct Activity {
     object: Option<Box<Activity>>,
     actor: Option<Actor>,
     #[serde(rename = "twitter_lang")]
-    lang: Option<String>,
+    lang: Option<SmolStr>,
     in_reply_to: Option<Link>,
     geo: Option<Point>,
     location: Option<Tagged>,
@@ -35,8 +36,8 @@ struct Activity {
 #[serde(rename_all = "camelCase")]
 struct Actor {
     id: String,
-    preferred_username: Option<Text>,
-    display_name: Option<Text>,
+    preferred_username: Option<Name>,
+    display_name: Option<Name>,
 }
 
 #[derive(Deserialize)]
@@ -47,7 +48,7 @@ struct Link {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Tagged {
-    display_name: Option<Text>,
+    display_name: Option<Name>,
     geo: Option<Polygon>,
 }
 

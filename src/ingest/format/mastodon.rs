@@ -4,7 +4,7 @@ use anyhow::Result;
 use html5gum::{Token, Tokenizer};
 use serde::Deserialize;
 
-use super::{Batch, Raw, Text, required, tweet::retweet};
+use super::{Batch, Name, Raw, Text, required, tweet::retweet};
 use crate::{
     model::{Key, Time},
     nearby::{Author, Content, Marker, Post, Profile, Serial},
@@ -31,7 +31,7 @@ struct Status {
 struct Account {
     acct: String,
     url: Option<String>,
-    display_name: Option<Text>,
+    display_name: Option<Name>,
 }
 
 impl Account {
@@ -75,14 +75,16 @@ pub fn status(json: &[u8], batch: &mut Batch) -> Result<()> {
             .as_ref()
             .map_or_else(|| status.text(), |boosted| retweet(&boosted.account.address(), &boosted.text())),
         url: shown.url.clone().or_else(|| shown.uri.clone()).unwrap_or_default(),
-        lang: shown.language.clone(),
+        lang: shown.language.as_ref().map(Into::into),
         reply_to: status.in_reply_to_id.as_deref().map(key).transpose()?,
         version: Serial(status.edited_at.map_or(0, |time| time.micros().max(0))),
         ..Content::default()
     };
     let name = status.account.display_name.map(|name| name.0).filter(|name| !name.is_empty());
-    let author =
-        Author { key: Key::new(format!("mastodon:user:{address}"))?, data: Profile { handle: Some(address), name } };
+    let author = Author {
+        key: Key::new(format!("mastodon:user:{address}"))?,
+        data: Profile { handle: Some(address.into()), name },
+    };
     batch.post(Post { key: key(&status.id)?, time: status.created_at, data, author: Some(author), location: None })
 }
 

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use degrees::Degrees;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 
 use crate::model::Text;
 use crate::nearby::{Author, Marker, Post};
@@ -48,7 +49,7 @@ impl Batch {
     }
 
     pub(super) fn text_bytes(&self) -> usize {
-        self.posts.iter().flat_map(texts).map(String::len).sum()
+        self.posts.iter().flat_map(texts).map(str::len).sum()
     }
 
     pub(super) fn append(&mut self, more: Self) {
@@ -95,20 +96,16 @@ impl Batch {
 }
 
 fn fits(post: &Post) -> bool {
-    let bytes: usize = texts(post).map(String::len).sum();
+    let bytes: usize = texts(post).map(str::len).sum();
     // An escape takes up to six bytes.
-    let escapes =
-        || texts(post).flat_map(|text| text.bytes()).filter(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).count();
+    let escapes = || texts(post).flat_map(str::bytes).filter(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).count();
     6 * bytes <= POST_BYTES || bytes + 5 * escapes() <= POST_BYTES
 }
 
-fn texts(Post { data, author, .. }: &Post) -> impl Iterator<Item = &String> {
+fn texts(Post { data, author, .. }: &Post) -> impl Iterator<Item = &str> {
     let profile = author.iter().flat_map(|author| [&author.data.handle, &author.data.name]).flatten();
-    [&data.text, &data.url]
-        .into_iter()
-        .chain(profile)
-        .chain(&data.lang)
-        .chain(data.place.iter().map(|place| &place.name))
+    let names = profile.chain(&data.lang).chain(data.place.iter().map(|place| &place.name));
+    [&*data.text, &*data.url].into_iter().chain(names.map(SmolStr::as_str))
 }
 
 impl FromIterator<Self> for Batch {
@@ -128,6 +125,8 @@ pub struct Hints {
     pub owner: Option<Author>,
 }
 
+/// A text that is seldom long enough to need the heap.
+type Name = Text<SmolStr>;
 type Raw<'a> = Option<&'a RawValue>;
 
 /// The top-level fields of every format, unparsed.

@@ -3,9 +3,10 @@
 use std::fmt::NumBuffer;
 
 use serde::Deserialize;
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::{Degrees, Text};
+use super::{Degrees, Name};
 use crate::{
     model::{Key, Location, Time},
     nearby::{Author, Content, Place, Post, Profile, Serial},
@@ -19,7 +20,7 @@ pub struct Tweet {
     pub time: Time,
     /// As Twitter sends it, with escapes.
     pub text: String,
-    pub lang: Option<String>,
+    pub lang: Option<SmolStr>,
     pub reply_to: Option<Serial>,
     pub author: Option<Author>,
     pub location: Option<Location>,
@@ -42,7 +43,8 @@ impl From<Tweet> for Post {
         let text = if text.contains('&') { unescape(&text) } else { text };
         let first = first.unwrap_or(id);
         let version = if first == id { Serial(0) } else { id };
-        let data = Content { text, url, lang, reply_to: reply_to.map(post_key), place, version, source: String::new() };
+        let data =
+            Content { text, url, lang, reply_to: reply_to.map(post_key), place, version, source: SmolStr::default() };
         Self { key: post_key(first), time, data, author, location }
     }
 }
@@ -69,7 +71,7 @@ pub fn user_key(id: Serial) -> Key {
     key("twitter:user:", id)
 }
 
-pub fn author(id: Serial, handle: Option<Text>, name: Option<Text>) -> Author {
+pub fn author(id: Serial, handle: Option<Name>, name: Option<Name>) -> Author {
     Author { key: user_key(id), data: Profile { handle: handle.map(|text| text.0), name: name.map(|text| text.0) } }
 }
 
@@ -97,7 +99,7 @@ impl Point {
 /// The corners of a place, as longitude and latitude.
 #[derive(Deserialize)]
 pub struct Polygon {
-    coordinates: Option<Vec<Vec<[Degrees; 2]>>>,
+    coordinates: Option<SmallVec<SmallVec<[Degrees; 2], 5>, 1>>,
 }
 
 impl Polygon {

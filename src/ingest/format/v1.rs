@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Fields, Hints, Raw, Text, optional, parse, required,
+    Fields, Hints, Name, Raw, Text, optional, parse, required,
     tweet::{self, Point, Polygon, Tweet},
 };
 use crate::{
@@ -18,8 +18,8 @@ use crate::{
 pub struct User {
     id_str: Option<Serial>,
     id: Option<Id>,
-    screen_name: Option<Text>,
-    name: Option<Text>,
+    screen_name: Option<Name>,
+    name: Option<Name>,
 }
 
 /// What a retweet takes from the post that it repeats.
@@ -34,8 +34,8 @@ pub struct Original<'a> {
 
 #[derive(Deserialize)]
 struct Tagged {
-    full_name: Option<Text>,
-    id: Option<Text>,
+    full_name: Option<Name>,
+    id: Option<Name>,
     bounding_box: Option<Polygon>,
 }
 
@@ -128,8 +128,8 @@ pub fn owner(account: &RawValue) -> Result<Author> {
     #[serde(rename_all = "camelCase")]
     struct Account {
         account_id: Serial,
-        username: Option<Text>,
-        account_display_name: Option<Text>,
+        username: Option<Name>,
+        account_display_name: Option<Name>,
     }
 
     parse(account).map(|Account { account_id, username, account_display_name }| {

@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 
 use super::{
-    Batch, Fields, Hints, Raw, Text, optional, parse, text,
+    Batch, Fields, Hints, Name, Raw, Text, optional, parse, text,
     tweet::{self, Point, Tweet},
     v1,
 };
@@ -25,7 +26,7 @@ struct Data {
     #[serde(alias = "note_post")]
     note_tweet: Option<Note>,
     created_at: Option<Time>,
-    lang: Option<String>,
+    lang: Option<SmolStr>,
     author_id: Option<Serial>,
     author: Option<User>,
     geo: Option<Geo>,
@@ -46,17 +47,17 @@ struct Note {
 #[derive(Deserialize)]
 struct User {
     id: Option<Serial>,
-    username: Option<Text>,
-    name: Option<Text>,
+    username: Option<Name>,
+    name: Option<Name>,
 }
 
 /// A post's `geo`, or a place. The flattened form merges the two.
 #[derive(Deserialize)]
 struct Geo {
     coordinates: Option<Point>,
-    place_id: Option<String>,
-    id: Option<String>,
-    full_name: Option<Text>,
+    place_id: Option<SmolStr>,
+    id: Option<SmolStr>,
+    full_name: Option<Name>,
     geo: Option<Extent>,
 }
 
@@ -69,7 +70,7 @@ struct Extent {
 #[derive(Default)]
 struct Includes {
     users: HashMap<i64, Author>,
-    places: HashMap<String, Place>,
+    places: HashMap<SmolStr, Place>,
     tweets: HashMap<i64, Data>,
 }
 

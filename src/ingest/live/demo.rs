@@ -66,7 +66,7 @@ fn invent(time: Time) -> anyhow::Result<Post> {
         data: Content { text: format!("{} {}", pick(&SIGHTS), pick(&SPOTS)), ..Content::default() },
         author: Some(Author {
             key: Key::new(format!("demo:user:{handle}"))?,
-            data: Profile { handle: Some(handle), name: None },
+            data: Profile { handle: Some(handle.into()), name: None },
         }),
         location,
     })

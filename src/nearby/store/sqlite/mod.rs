@@ -1,34 +1,43 @@
 //! Posts in one SQLite file.
 
 mod columns;
+mod spots;
 
-use std::{cmp::Reverse, collections::BinaryHeap, num::NonZero, path::PathBuf};
+use std::{num::NonZero, path::PathBuf};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use columns::{Columns, NAMES, VALUES, post};
 use futures::stream::BoxStream;
-use rusqlite::{Connection, OptionalExtension, Statement};
+use rusqlite::{Connection, Params};
 
 use super::{Rank, Row, Selection, Store, Window};
 use crate::{
-    model::{Key, Location, Time},
-    nearby::{Marker, Post, Serial, cells},
+    model::{Key, Location},
+    nearby::{Marker, Post, Serial},
     runtime::sqlite::{Database, Layout},
 };
 
 /// The file's name in the data folder.
 pub const FILE: &str = "posts.db";
 const LAYOUT: Layout = Layout {
-    migrations: &[include_str!("posts_1.sql"), include_str!("posts_2.sql"), include_str!("posts_3.sql")],
+    migrations: &[
+        include_str!("posts_1.sql"),
+        include_str!("posts_2.sql"),
+        include_str!("posts_3.sql"),
+        include_str!("posts_4.sql"),
+    ],
     page_bytes: 8192,
 };
 /// The posts in a run. Finding an author's posts takes a seek in each.
 const RUN: i64 = 1 << 16;
+/// Rows that go to the writer's thread together.
+const CHUNK: usize = 256;
 const WRITTEN_BY: &str = "
     WITH RECURSIVE runs (run) AS (
         SELECT min(run) FROM posts UNION ALL SELECT run + 1 FROM runs WHERE run < (SELECT max(run) FROM posts))
     SELECT key FROM posts WHERE run IN runs AND author = ?";
+const VERSION: &str = "key = ? AND version = ?";
 const SELECTED: &str = "coalesce(source = ?, true) AND time >= ? AND time < ?";
 
 /// The embedded store of posts.
@@ -68,38 +77,39 @@ impl Store for Sqlite {
     }
 
     async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64> {
-        let (keep, (sender, ready)) = (self.keep, std::sync::mpsc::channel::<Columns>());
+        let (keep, (sender, ready)) = (self.keep, std::sync::mpsc::channel::<Vec<Columns>>());
         let insert = move |db: &Connection| {
             let run = db.query_one("SELECT coalesce(max(rowid), 0) FROM posts", [], |row| row.get::<_, i64>(0))? / RUN;
-            let mut insert =
-                db.prepare_cached(&format!("INSERT OR IGNORE INTO posts ({NAMES}, run) VALUES ({VALUES}, {run})"))?;
-            let stored = ready.iter().map(|row| row.write(&mut insert)).sum();
+            let insert = format!("INSERT OR IGNORE INTO posts ({NAMES}, run) VALUES ({VALUES}, {run})");
+            let stored = write(db, &insert, ready.iter().flatten())?;
             if let Some(keep) = keep {
-                db.execute("DELETE FROM posts WHERE rowid <= (SELECT max(rowid) FROM posts) - ?", [keep.get()])?;
+                delete(db, "rowid <= (SELECT max(rowid) FROM posts) - ?", [keep.get()])?;
             }
-            stored
+            Ok(stored)
         };
         // The writer's thread inserts the first rows while this one spells out the rest.
-        let spell = async move { rows.into_iter().try_for_each(|row| sender.send(row.into()).ok()) };
+        let spell = async move {
+            rows.chunks(CHUNK).try_for_each(|rows| sender.send(rows.iter().map(Columns::from).collect()).ok())
+        };
         tokio::join!(biased; self.database.write(insert), spell).0
     }
 
     async fn amend(&self, gone: Vec<(Key, Serial)>, changed: Vec<Row<'_>>) -> Result<()> {
-        let changed = Vec::from_iter(changed.into_iter().map(Columns::from));
+        let changed = Vec::from_iter(changed.iter().map(Columns::from));
         let amend = move |db: &Connection| {
-            let mut delete = db.prepare_cached("DELETE FROM posts WHERE key = ? AND version = ?")?;
-            gone.iter().try_for_each(|(key, version)| delete.execute((&**key, version.0)).map(drop))?;
-            let mut update =
-                db.prepare_cached(&format!("UPDATE posts SET ({NAMES}) = ({VALUES}) WHERE key = ?1 AND version = ?4"))?;
-            changed.iter().try_for_each(|row| row.write(&mut update).map(drop))
+            gone.iter().try_for_each(|(key, version)| delete(db, VERSION, (&**key, version.0)).map(drop))?;
+            let update = format!("UPDATE posts SET ({NAMES}) = ({VALUES}) WHERE key = ?1 AND version = ?4");
+            changed.into_iter().try_for_each(|row| {
+                spots::remove(db, VERSION, row.version())?;
+                write(db, &update, [row]).map(drop)
+            })
         };
         self.database.write(amend).await
     }
 
     async fn delete(&self, selection: Selection) -> Result<u64> {
         let (since, until) = selection.micros();
-        let query = format!("DELETE FROM posts WHERE {SELECTED}");
-        self.database.write(move |db| Ok(db.execute(&query, (selection.source, since, until))? as u64)).await
+        self.database.write(move |db| delete(db, SELECTED, (selection.source.as_deref(), since, until))).await
     }
 
     async fn posts(&self, keys: Vec<Key>) -> Result<Vec<Post>> {
@@ -111,34 +121,15 @@ impl Store for Sqlite {
     }
 
     async fn areas(&self) -> Result<Vec<i64>> {
-        let areas = |db: &Connection| {
-            let (mut next, mut areas) = (db.prepare_cached(NEXT_CELL)?, Vec::new());
-            let mut from = 0;
-            while let Some(area) = next_cell(&mut next, from, i64::MAX)?.and_then(cells::area_of) {
-                areas.push(area);
-                from = cells::cells_of(area).1 + 1;
-            }
-            Ok(areas)
-        };
-        self.database.readers().read(areas).await
+        self.database.readers().read(spots::areas).await
     }
 
     async fn cells(&self, areas: Vec<i64>) -> Result<Vec<i64>> {
-        let cells = |db: &Connection| {
-            let (mut next, mut found) = (db.prepare_cached(NEXT_CELL)?, Vec::new());
-            for (mut from, last) in areas.into_iter().map(cells::cells_of) {
-                while let Some(cell) = next_cell(&mut next, from, last)? {
-                    found.push(cell);
-                    from = cell + 1;
-                }
-            }
-            Ok(found)
-        };
-        self.database.readers().read(cells).await
+        self.database.readers().read(move |db| spots::cells(db, &areas)).await
     }
 
     async fn newest(&self, window: Window) -> Result<Vec<(Rank, Location)>> {
-        self.database.readers().read(move |db| newest(db, &window)).await
+        self.database.readers().read(move |db| spots::newest(db, &window)).await
     }
 
     async fn mark(&self, markers: Vec<Marker>) -> Result<()> {
@@ -181,34 +172,22 @@ impl Store for Sqlite {
     }
 }
 
-const NEXT_CELL: &str = "SELECT cell FROM posts WHERE cell BETWEEN ? AND ? ORDER BY cell LIMIT 1";
-
-fn next_cell(next: &mut Statement, from: i64, last: i64) -> Result<Option<i64>> {
-    Ok(next.query_row([from, last], |row| row.get(0)).optional()?)
-}
-
-/// Reads each cell only for as long as it beats the worst of the best so far.
-fn newest(db: &Connection, Window { cells, from, before, limit }: &Window) -> Result<Vec<(Rank, Location)>> {
-    let mut entries = db.prepare_cached(
-        "SELECT time, key, lat, lon FROM posts WHERE cell = ? AND (time, key) >= (?, ?) AND (time, key) < (?, ?)
-         ORDER BY time DESC, key DESC",
-    )?;
-    let mut best = BinaryHeap::<Reverse<(Rank, u64, u64)>>::with_capacity(limit + 1);
-    for cell in cells {
-        let mut rows = entries.query((cell, from.time.micros(), &*from.key, before.time.micros(), &*before.key))?;
-        while let Some(row) = rows.next()? {
-            let rank = Rank::new(Time::from_micros(row.get(0)?), row.get_ref(1)?.as_str()?);
-            if best.len() == *limit {
-                if best.peek().is_some_and(|Reverse((worst, ..))| *worst > rank) {
-                    break;
-                }
-                best.pop();
-            }
-            best.push(Reverse((rank, row.get::<_, f64>(2)?.to_bits(), row.get::<_, f64>(3)?.to_bits())));
+/// Writes each row with `statement`, and adds the spots of those that it took, which it counts.
+fn write(db: &Connection, statement: &str, rows: impl IntoIterator<Item = Columns>) -> Result<u64> {
+    let (mut statement, mut taken, mut spots) = (db.prepare_cached(statement)?, 0, Vec::new());
+    for row in rows {
+        if row.write(&mut statement)? {
+            taken += 1;
+            spots.extend(row.spot());
         }
     }
-    let entry = |Reverse((rank, lat, lon))| Ok((rank, Location::new(f64::from_bits(lat), f64::from_bits(lon))?));
-    best.into_sorted_vec().into_iter().map(entry).collect()
+    spots::add(db, spots).map(|()| taken)
+}
+
+/// Deletes the posts that meet `condition`, and counts them.
+fn delete(db: &Connection, condition: &str, values: impl Params + Copy) -> Result<u64> {
+    spots::remove(db, condition, values)?;
+    Ok(db.prepare_cached(&format!("DELETE FROM posts WHERE {condition}"))?.execute(values)? as u64)
 }
 
 fn marker(row: &rusqlite::Row) -> Result<Marker> {
