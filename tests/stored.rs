@@ -41,12 +41,12 @@ async fn posts_of_earlier_formats_open_whole_and_an_authors_old_and_new_posts_ar
         // The first two formats hold a post as it is exported. The rowids put what is stored next into a later run.
         let copy = "INSERT INTO posts (rowid, key, source, time, author, cell, rank, lat, lon, body)
             SELECT rowid + 1000000, key, source, time, author, cell, iif(cell, printf('%016x', time + (1 << 63)) || key), lat, lon, ?1
-            FROM new.posts WHERE key = ?1 ->> '$.key'";
+            FROM new.records WHERE key = ?1 ->> '$.key'";
         if format < 3 {
             export.lines().for_each(|line| _ = file.execute(copy, [line]).unwrap());
         } else {
             file.execute_batch(
-                "INSERT INTO posts SELECT * FROM new.posts; UPDATE main.posts SET rowid = rowid + 1000000",
+                "INSERT INTO posts SELECT * FROM new.records; UPDATE main.posts SET rowid = rowid + 1000000",
             )
             .unwrap();
         }
@@ -56,8 +56,10 @@ async fn posts_of_earlier_formats_open_whole_and_an_authors_old_and_new_posts_ar
         assert!(wanted.contains("twitter:2") && wanted.contains("a:edit"));
         assert_eq!(old.run("nearby --lat 1 --lon 2 --json").await.ok(), wanted);
 
+        assert!(file.execute("DELETE FROM posts", []).unwrap_err().to_string().contains("no such table"));
+
         old.pipe("ingest -", lines([tweet(4, 1.0, 2.0)])).await.ok();
-        let runs = "SELECT count(DISTINCT run) FROM main.posts WHERE author NOT NULL";
+        let runs = "SELECT count(DISTINCT run) FROM main.records WHERE author NOT NULL";
         let runs = || file.query_one(runs, [], |row| row.get::<_, i64>(0)).unwrap();
         assert_eq!(runs(), 2);
         old.pipe("ingest -", lines([json!({"user_protect": {"id": 7}})])).await.ok();
@@ -72,7 +74,7 @@ async fn no_spot_outlives_its_post_or_its_point() {
     site.run("db init").await.ok();
     let file = Connection::open(site.path("data/posts.db")).unwrap();
     let spots = || {
-        let [spots, posts] = ["spots", "posts"].map(|table| {
+        let [spots, posts] = ["spots", "records"].map(|table| {
             let rows =
                 format!("SELECT json_array(cell, time, key, lat, lon) FROM {table} WHERE cell NOT NULL ORDER BY 1");
             file.prepare(&rows)

@@ -75,7 +75,8 @@ impl List {
 
     /// What the ids of all its parts start with. 0xFF is never in UTF-8, so no name runs into the next field.
     pub fn prefix(&self) -> Vec<u8> {
-        // A post is usually in its author's own, out and dependents lists, so those sort together and share a page.
+        // A post is usually in its author's own, out and dependents lists, so those sort together, and differ only in
+        // their last byte. The embedded store relies on both to give them one row.
         let shelf = match self.family {
             Family::Own | Family::Out | Family::Dependents => 1,
             other => other as u8,

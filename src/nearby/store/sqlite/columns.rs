@@ -15,7 +15,7 @@ use crate::{
 
 /// The columns that [`Columns::write`] binds and [`post`] reads, in that order.
 pub const NAMES: &str =
-    "key, source, time, version, cell, lat, lon, is_exact, author, handle, name, lang, reply_to, place, url, text";
+    "key, source, time, version, cell, lat, lon, exact, author, handle, name, lang, reply_to, place, url, text";
 /// A parameter for each.
 pub const VALUES: &str = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16";
 
@@ -26,7 +26,7 @@ pub struct Columns {
     time: Time,
     version: Serial,
     filing: Option<Filing>,
-    is_exact: bool,
+    exact: bool,
     author: Option<Key>,
     handle: Option<SmolStr>,
     name: Option<SmolStr>,
@@ -48,7 +48,7 @@ impl From<&Row<'_>> for Columns {
             time: *time,
             version: *version,
             filing: row.filing(),
-            is_exact: location.is_some(),
+            exact: location.is_some(),
             author: author.as_ref().map(|author| author.key.clone()),
             handle: profile.and_then(|profile| profile.handle.clone()),
             name: profile.and_then(|profile| profile.name.clone()),
@@ -73,7 +73,7 @@ impl Columns {
             self.filing.map(|filing| filing.cell),
             spot.map(Location::lat),
             spot.map(Location::lon),
-            self.is_exact,
+            self.exact,
             self.author.as_deref(),
             self.handle.as_deref(),
             self.name.as_deref(),

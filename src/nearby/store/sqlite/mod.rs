@@ -35,8 +35,8 @@ const RUN: i64 = 1 << 16;
 const CHUNK: usize = 256;
 const WRITTEN_BY: &str = "
     WITH RECURSIVE runs (run) AS (
-        SELECT min(run) FROM posts UNION ALL SELECT run + 1 FROM runs WHERE run < (SELECT max(run) FROM posts))
-    SELECT key FROM posts WHERE run IN runs AND author = ?";
+        SELECT min(run) FROM records UNION ALL SELECT run + 1 FROM runs WHERE run < (SELECT max(run) FROM records))
+    SELECT key FROM records WHERE run IN runs AND author = ?";
 const VERSION: &str = "key = ? AND version = ?";
 const SELECTED: &str = "coalesce(source = ?, true) AND time >= ? AND time < ?";
 
@@ -79,11 +79,12 @@ impl Store for Sqlite {
     async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64> {
         let (keep, (sender, ready)) = (self.keep, std::sync::mpsc::channel::<Vec<Columns>>());
         let insert = move |db: &Connection| {
-            let run = db.query_one("SELECT coalesce(max(rowid), 0) FROM posts", [], |row| row.get::<_, i64>(0))? / RUN;
-            let insert = format!("INSERT OR IGNORE INTO posts ({NAMES}, run) VALUES ({VALUES}, {run})");
+            let run =
+                db.query_one("SELECT coalesce(max(rowid), 0) FROM records", [], |row| row.get::<_, i64>(0))? / RUN;
+            let insert = format!("INSERT OR IGNORE INTO records ({NAMES}, run) VALUES ({VALUES}, {run})");
             let stored = write(db, &insert, ready.iter().flatten())?;
             if let Some(keep) = keep {
-                delete(db, "rowid <= (SELECT max(rowid) FROM posts) - ?", [keep.get()])?;
+                delete(db, "rowid <= (SELECT max(rowid) FROM records) - ?", [keep.get()])?;
             }
             Ok(stored)
         };
@@ -98,7 +99,7 @@ impl Store for Sqlite {
         let changed = Vec::from_iter(changed.iter().map(Columns::from));
         let amend = move |db: &Connection| {
             gone.iter().try_for_each(|(key, version)| delete(db, VERSION, (&**key, version.0)).map(drop))?;
-            let update = format!("UPDATE posts SET ({NAMES}) = ({VALUES}) WHERE key = ?1 AND version = ?4");
+            let update = format!("UPDATE records SET ({NAMES}) = ({VALUES}) WHERE key = ?1 AND version = ?4");
             changed.into_iter().try_for_each(|row| {
                 spots::remove(db, VERSION, row.version())?;
                 write(db, &update, [row]).map(drop)
@@ -113,7 +114,7 @@ impl Store for Sqlite {
     }
 
     async fn posts(&self, keys: Vec<Key>) -> Result<Vec<Post>> {
-        self.find(format!("SELECT {NAMES} FROM posts WHERE key = ?"), keys, post).await
+        self.find(format!("SELECT {NAMES} FROM records WHERE key = ?"), keys, post).await
     }
 
     async fn written_by(&self, authors: Vec<Key>) -> Result<Vec<Key>> {
@@ -160,7 +161,7 @@ impl Store for Sqlite {
     fn dump(&self, selection: Selection) -> BoxStream<'_, Result<Post>> {
         self.database.stream(move |db, each| {
             let (since, until) = selection.micros();
-            let mut selected = db.prepare(&format!("SELECT {NAMES} FROM posts WHERE {SELECTED} ORDER BY rowid"))?;
+            let mut selected = db.prepare(&format!("SELECT {NAMES} FROM records WHERE {SELECTED} ORDER BY rowid"))?;
             selected.query_and_then((selection.source, since, until), post)?.try_for_each(|post| each(post?))
         })
     }
@@ -187,7 +188,7 @@ fn write(db: &Connection, statement: &str, rows: impl IntoIterator<Item = Column
 /// Deletes the posts that meet `condition`, and counts them.
 fn delete(db: &Connection, condition: &str, values: impl Params + Copy) -> Result<u64> {
     spots::remove(db, condition, values)?;
-    Ok(db.prepare_cached(&format!("DELETE FROM posts WHERE {condition}"))?.execute(values)? as u64)
+    Ok(db.prepare_cached(&format!("DELETE FROM records WHERE {condition}"))?.execute(values)? as u64)
 }
 
 fn marker(row: &rusqlite::Row) -> Result<Marker> {

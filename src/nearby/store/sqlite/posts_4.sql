@@ -9,8 +9,8 @@ CREATE TABLE spots (
     PRIMARY KEY (cell, time, key)
 ) STRICT, WITHOUT ROWID;
 
-INSERT INTO spots SELECT cell, time, key, lat, lon FROM posts WHERE cell NOT NULL ORDER BY cell, time, key;
+INSERT INTO spots SELECT cell, time, key, lat, lon FROM posts INDEXED BY by_cell WHERE cell IS NOT NULL;
 DROP INDEX by_cell;
 
--- The new name keeps out a process that still writes format 3, whose posts would have no spots.
-ALTER TABLE posts RENAME COLUMN exact TO is_exact;
+-- The new name keeps out a process that still writes format 3, and knows nothing of the spots.
+ALTER TABLE posts RENAME TO records;

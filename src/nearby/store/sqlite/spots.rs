@@ -38,7 +38,7 @@ pub fn add(db: &Connection, mut spots: Vec<Spot>) -> Result<()> {
 /// Removes the spots of the posts that meet `condition`.
 pub fn remove(db: &Connection, condition: &str, values: impl Params) -> Result<()> {
     let mut posts =
-        db.prepare_cached(&format!("SELECT cell, time, key FROM posts WHERE cell NOT NULL AND ({condition})"))?;
+        db.prepare_cached(&format!("SELECT cell, time, key FROM records WHERE cell NOT NULL AND ({condition})"))?;
     let mut remove = db.prepare_cached("DELETE FROM spots WHERE (cell, time, key) = (?, ?, ?)")?;
     let mut rows = posts.query(values)?;
     while let Some(row) = rows.next()? {
