@@ -7,12 +7,13 @@ use anyhow::Result;
 use rusqlite::{Connection, Statement, params};
 use smallvec::SmallVec;
 
+use super::read;
 use crate::{
     feed::{
         record::difference,
         store::{Change, Entry, Family, List, Position, Scan, Stored},
     },
-    model::{Key, Time},
+    model::Time,
 };
 
 /// The set of all three families.
@@ -122,6 +123,6 @@ fn newest(older: &mut Statement, Scan { list, before, limit }: &Scan) -> Result<
 }
 
 fn entry(row: &rusqlite::Row) -> Result<Entry> {
-    let position = Position { time: Time::from_micros(row.get(1)?), key: Key::new(row.get_ref(2)?.as_str()?)? };
-    Ok(Entry { position, since: row.get::<_, Option<i64>>(3)?.map(Time::from_micros) })
+    let position = Position { time: Time::from_micros(row.get(1)?), key: read::key(row, 2)? };
+    Ok(Entry { position, since: read::time(row, 3)? })
 }

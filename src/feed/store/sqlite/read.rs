@@ -89,10 +89,10 @@ fn subscription(row: &Row) -> Result<Stored> {
     Ok(Stored { record: Arc::new(record), written: Time::from_micros(row.get(5)?) })
 }
 
-fn key(row: &Row, column: usize) -> Result<Key> {
+pub fn key(row: &Row, column: usize) -> Result<Key> {
     Ok(Key::new(row.get_ref(column)?.as_str()?)?)
 }
 
-fn time(row: &Row, column: usize) -> Result<Option<Time>> {
+pub fn time(row: &Row, column: usize) -> Result<Option<Time>> {
     Ok(row.get::<_, Option<i64>>(column)?.map(Time::from_micros))
 }
