@@ -122,11 +122,21 @@ async fn what_a_post_does_not_use_may_have_any_shape() {
         )
     };
     let nested = format!("{}null{}", r#""retweeted_status": {"#.repeat(5_000) + r#""id": "#, "}".repeat(5_000));
-    let v2 = r#"{"id": "1212161655232004096", "text": "RT @ann: hi", "author_id": "7", "place": "Austin, TX"}"#;
-    site.write("odd.jsonl", [retweet(1, r#""place": """#), retweet(2, &nested), v2.into()].join("\n"));
+    let places = [r#""Austin, TX""#, "[{}]", "-1.5", "true", r#"{"id": 1, "full_name": [], "bounding_box": [1, 2]}"#];
+    let v2 = places.iter().zip(3..).map(|(place, id)| {
+        format!(
+            r#"{{"id": "{id}", "text": "RT @ann: hi", "author_id": "7", "place": {place}, "coordinates": {place}}}"#
+        )
+    });
+    let v1 = [retweet(1, r#""place": """#), retweet(2, &nested)];
+    site.write("odd.jsonl", Vec::from_iter(v1.into_iter().chain(v2)).join("\n"));
     site.write("platform.toml", "source.files = {type = 'files', store = 'all'}");
-    assert_eq!(counts(&site.run("ingest odd.jsonl --json").await.ok()), [3, 0, 0, 0, 0]);
+    assert_eq!(counts(&site.run("ingest odd.jsonl --json").await.ok()), [7, 0, 0, 0, 0]);
     assert!(site.posts().await.iter().all(|post| post["data"]["text"] == "RT @ann: hi"));
+
+    let mut placed = tweet(8, 30.0, -97.0);
+    placed["place"] = json!("Austin, TX");
+    site.pipe("ingest -", lines([placed])).await.fails_with("`place` is not an object");
 }
 
 #[tokio::test]

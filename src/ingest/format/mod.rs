@@ -6,12 +6,14 @@ mod bluesky;
 mod degrees;
 mod gnip;
 mod mastodon;
+mod object;
 mod tweet;
 mod v1;
 mod v2;
 
 use anyhow::{Context, Result, bail, ensure};
 use degrees::Degrees;
+use object::Object;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
@@ -129,7 +131,9 @@ pub struct Hints {
 type Name = Text<SmolStr>;
 type Raw<'a> = Option<&'a RawValue>;
 
-/// The top-level fields of every format, unparsed.
+/// The top-level fields of every format.
+///
+/// `serde_json` goes through a `Raw` twice before it is parsed, so the long fields of a common record are read at once.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Fields<'a> {
@@ -138,17 +142,16 @@ pub struct Fields<'a> {
     created_at: Raw<'a>,
     text: Raw<'a>,
     lang: Raw<'a>,
-    geo: Raw<'a>,
+    geo: Object<v1::Geometry<'a>>,
 
     full_text: Raw<'a>,
-    extended_tweet: Raw<'a>,
+    extended_tweet: Object<v1::Extended<'a>>,
     in_reply_to_status_id: Raw<'a>,
     in_reply_to_status_id_str: Raw<'a>,
-    /// These are most of a typical record, so they are read in the one scan.
     user: Option<v1::User>,
     retweeted_status: Option<v1::Original<'a>>,
-    place: Raw<'a>,
-    coordinates: Raw<'a>,
+    place: Object<v1::Tagged<'a>>,
+    coordinates: Object<v1::Geometry<'a>>,
     edit_history: Raw<'a>,
     edit_info: Raw<'a>,
     #[serde(alias = "results")]

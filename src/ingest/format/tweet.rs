@@ -83,7 +83,7 @@ pub fn retweet(handle: &str, original: &str) -> String {
 /// A point, whose axis order depends on the field that it is in.
 #[derive(Deserialize)]
 pub struct Point {
-    coordinates: Option<[Degrees; 2]>,
+    pub coordinates: Option<[Degrees; 2]>,
 }
 
 impl Point {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Fields, Hints, Name, Raw, Text, optional, parse, required,
+    Fields, Hints, Name, Object, Raw, Text, optional, parse, required,
     tweet::{self, Point, Polygon, Tweet},
 };
 use crate::{
@@ -29,14 +29,30 @@ pub struct Original<'a> {
     user: Option<User>,
     text: Raw<'a>,
     full_text: Raw<'a>,
-    extended_tweet: Raw<'a>,
+    #[serde(default)]
+    extended_tweet: Object<Extended<'a>>,
 }
 
 #[derive(Deserialize)]
-struct Tagged {
-    full_name: Option<Name>,
-    id: Option<Name>,
-    bounding_box: Option<Polygon>,
+pub struct Extended<'a> {
+    #[serde(borrow)]
+    full_text: Raw<'a>,
+}
+
+/// A point. Version 2 has a `geo` too, with an object for its `coordinates`.
+#[derive(Deserialize)]
+pub struct Geometry<'a> {
+    #[serde(borrow)]
+    coordinates: Raw<'a>,
+}
+
+/// A place. A Pixelfed status has one too, with a number for its `id`.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Tagged<'a> {
+    full_name: Raw<'a>,
+    id: Raw<'a>,
+    bounding_box: Object<Polygon>,
 }
 
 /// A numeric id, which only counts where there is no `_str` beside it. A tool may have rounded it to a float, which
@@ -55,19 +71,15 @@ fn id(text: Option<Serial>, number: Option<Id>) -> Option<Serial> {
 pub fn post(fields: &Fields, hints: &Hints) -> Result<Post> {
     let text = match &fields.retweeted_status {
         Some(Original { user: Some(User { screen_name: Some(handle), .. }), text, full_text, extended_tweet }) => {
-            tweet::retweet(&handle.0, &whole_text(*extended_tweet, full_text.or(*text))?)
+            tweet::retweet(&handle.0, &whole_text(extended_tweet, full_text.or(*text))?)
         }
-        _ => whole_text(fields.extended_tweet, fields.full_text.or(fields.text))?,
+        _ => whole_text(&fields.extended_tweet, fields.full_text.or(fields.text))?,
     };
     // Some archives have `coordinates` the wrong way round, so `geo` is asked first.
-    let location = match optional::<Point>("geo", fields.geo)?.and_then(Point::lat_lon) {
-        None => optional::<Point>("coordinates", fields.coordinates)?.and_then(Point::lon_lat),
+    let location = match point("geo", &fields.geo)?.lat_lon() {
+        None => point("coordinates", &fields.coordinates)?.lon_lat(),
         point => point,
     };
-    let place = optional::<Tagged>("place", fields.place)?.and_then(|place| {
-        let Text(name) = place.full_name.or(place.id)?;
-        Some(Place { name, bbox: place.bounding_box.as_ref().and_then(Polygon::bbox) })
-    });
     let author = fields
         .user
         .as_ref()
@@ -82,20 +94,23 @@ pub fn post(fields: &Fields, hints: &Hints) -> Result<Post> {
         reply_to: reply_to.and_then(|id| parse(id).ok()),
         author: author.or_else(|| hints.owner.clone()),
         location,
-        place,
+        place: place(&fields.place)?,
     }))
 }
 
-fn whole_text(extended: Raw, text: Raw) -> Result<String> {
-    #[derive(Deserialize)]
-    struct Extended {
-        full_text: Option<Text>,
-    }
+fn whole_text(extended: &Object<Extended>, text: Raw) -> Result<String> {
+    let whole = extended.get("extended_tweet")?.and_then(|extended| extended.full_text);
+    required("text", whole.or(text)).map(|Text(text)| text)
+}
 
-    match optional::<Extended>("extended_tweet", extended)?.and_then(|extended| extended.full_text) {
-        Some(text) => Ok(text.0),
-        None => required("text", text).map(|Text(text)| text),
-    }
+fn point(name: &str, geometry: &Object<Geometry>) -> Result<Point> {
+    Ok(Point { coordinates: optional(name, geometry.get(name)?.and_then(|geometry| geometry.coordinates))? })
+}
+
+fn place(place: &Object<Tagged>) -> Result<Option<Place>> {
+    let Some(Tagged { full_name, id, bounding_box }) = place.get("place")? else { return Ok(None) };
+    let bbox = bounding_box.get("bounding_box")?.and_then(Polygon::bbox);
+    Ok(optional("place", full_name.or(*id))?.map(|Text(name)| Place { name, bbox }))
 }
 
 fn first_version(fields: &Fields) -> Result<Option<Serial>> {
