@@ -14,7 +14,11 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{Batch, Hints, Splitter, format::Fault, split::Scouted};
+use super::{
+    Batch, Hints, Splitter,
+    format::Fault,
+    split::{CHUNK, Scouted},
+};
 
 const PIECE_BYTES: usize = 1 << 20;
 /// More would outrun any store.
@@ -43,6 +47,8 @@ pub enum Piece {
 /// The way in. The threads end when it is dropped.
 pub struct Parser {
     scouts: Vec<SyncSender<Piece>>,
+    /// Has one for each piece that is dealt, so that a scout who is late is not taken for a pause in the input.
+    tickets: Sender<()>,
     spare: Receiver<Box<[u8]>>,
 }
 
@@ -59,9 +65,9 @@ impl Parser {
             scouts.push(deal);
             reports.push(reported);
         }
-        let gatherer = Gatherer::new(hints, batches, used);
-        thread::Builder::new().name("parser".into()).spawn_scoped(scope, move || gatherer.run(&reports))?;
-        Ok(Self { scouts, spare })
+        let (gatherer, (tickets, due)) = (Gatherer::new(hints, batches, used), channel());
+        thread::Builder::new().name("parser".into()).spawn_scoped(scope, move || gatherer.run(&due, &reports))?;
+        Ok(Self { scouts, tickets, spare })
     }
 
     /// Room for the next [`Piece::Bytes`].
@@ -71,9 +77,9 @@ impl Parser {
 
     /// Fails if nobody takes the batches any more.
     pub fn send(&mut self, piece: Piece) -> io::Result<()> {
-        let sent = self.scouts[0].send(piece);
+        let sent = self.scouts[0].send(piece).ok().and_then(|()| self.tickets.send(()).ok());
         self.scouts.rotate_left(1);
-        sent.map_err(|_| io::ErrorKind::ConnectionAborted.into())
+        sent.ok_or(io::ErrorKind::ConnectionAborted.into())
     }
 }
 
@@ -122,13 +128,13 @@ impl Gatherer {
         }
     }
 
-    fn run(mut self, scouts: &[Receiver<Report>]) -> Option<()> {
+    fn run(mut self, tickets: &Receiver<()>, scouts: &[Receiver<Report>]) -> Option<()> {
         for scout in scouts.iter().cycle() {
-            let report = match scout.recv_timeout(PAUSE) {
-                Err(RecvTimeoutError::Timeout) => self.close_batch().map(|()| scout.recv().ok())?,
-                report => report.ok(),
+            let ticket = match tickets.recv_timeout(PAUSE) {
+                Err(RecvTimeoutError::Timeout) => self.close_batch().map(|()| tickets.recv().ok())?,
+                ticket => ticket.ok(),
             };
-            let Some(report) = report else { break };
+            let Some(report) = ticket.and_then(|()| scout.recv().ok()) else { break };
             self.take(report)?;
         }
         self.close_batch()
@@ -171,7 +177,8 @@ impl Gatherer {
     fn close_batch(&mut self) -> Option<()> {
         if self.batch.len() > 0 || !self.batch.remarks.is_empty() {
             self.full = (2 * self.full).min(*RECORDS.end());
-            let next = Batch { posts: Vec::with_capacity(self.batch.posts.capacity()), ..Batch::default() };
+            // One allocation of a steady size, which the allocator can reuse.
+            let next = Batch { posts: Vec::with_capacity(self.full + CHUNK), ..Batch::default() };
             self.batches.blocking_send(std::mem::replace(&mut self.batch, next)).ok()?;
         }
         (self.text_bytes, self.opened) = (0, Instant::now());

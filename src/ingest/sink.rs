@@ -71,8 +71,9 @@ impl<'a> Sink<'a> {
         let mut account =
             Account { read, notices: batch.notices + batch.markers.len() as u64, unreadable, ..Account::default() };
         // What an export brings was stored before, so it is stored again whatever it is, under its own source.
-        let mut fresh = batch.posts;
-        let restored = fresh.extract_if(.., |post| !post.data.source.is_empty()).collect_vec();
+        let (mut fresh, is_restored) = (batch.posts, |post: &mut Post| !post.data.source.is_empty());
+        let is_export = fresh.iter_mut().all(is_restored);
+        let restored = if is_export { std::mem::take(&mut fresh) } else { fresh.extract_if(.., is_restored).collect() };
         fresh.iter_mut().for_each(|post| post.data.source = self.source.into());
         let mut kept = Vec::new();
         for (posts, markers, everything) in [(fresh, batch.markers, self.everything), (restored, Vec::new(), true)] {

@@ -19,7 +19,7 @@ use super::{
 use crate::model::limits::BODY_BYTES;
 
 /// Records in a chunk, unless a page brings more at once.
-const CHUNK: usize = 256;
+pub(super) const CHUNK: usize = 256;
 /// A record that is unfinished at this size is tried again only as it grows by a quarter, so that time stays linear.
 const SMALL_BYTES: usize = 64 * 1024;
 /// The most that is checked for UTF-8 for one chunk.

@@ -3,13 +3,14 @@
 mod columns;
 mod spots;
 
-use std::{num::NonZero, path::PathBuf};
+use std::{iter::from_fn, num::NonZero, path::PathBuf};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use columns::{Columns, NAMES, VALUES, post};
 use futures::stream::BoxStream;
 use rusqlite::{Connection, Params};
+use tokio::sync::mpsc;
 
 use super::{Rank, Row, Selection, Store, Window};
 use crate::{
@@ -33,6 +34,8 @@ const LAYOUT: Layout = Layout {
 const RUN: i64 = 1 << 16;
 /// Rows that go to the writer's thread together.
 const CHUNK: usize = 256;
+/// More would be a second copy of a large batch.
+const CHUNKS_AHEAD: usize = 16;
 const WRITTEN_BY: &str = "
     WITH RECURSIVE runs (run) AS (
         SELECT min(run) FROM records UNION ALL SELECT run + 1 FROM runs WHERE run < (SELECT max(run) FROM records))
@@ -77,12 +80,12 @@ impl Store for Sqlite {
     }
 
     async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64> {
-        let (keep, (sender, ready)) = (self.keep, std::sync::mpsc::channel::<Vec<Columns>>());
+        let (keep, (sender, mut ready)) = (self.keep, mpsc::channel::<Vec<Columns>>(CHUNKS_AHEAD));
         let insert = move |db: &Connection| {
             let run =
                 db.query_one("SELECT coalesce(max(rowid), 0) FROM records", [], |row| row.get::<_, i64>(0))? / RUN;
             let insert = format!("INSERT OR IGNORE INTO records ({NAMES}, run) VALUES ({VALUES}, {run})");
-            let stored = write(db, &insert, ready.iter().flatten())?;
+            let stored = write(db, &insert, from_fn(|| ready.blocking_recv()).flatten())?;
             if let Some(keep) = keep {
                 delete(db, "rowid <= (SELECT max(rowid) FROM records) - ?", [keep.get()])?;
             }
@@ -90,7 +93,10 @@ impl Store for Sqlite {
         };
         // The writer's thread inserts the first rows while this one spells out the rest.
         let spell = async move {
-            rows.chunks(CHUNK).try_for_each(|rows| sender.send(rows.iter().map(Columns::from).collect()).ok())
+            for rows in rows.chunks(CHUNK) {
+                sender.send(rows.iter().map(Columns::from).collect()).await.ok()?;
+            }
+            Some(())
         };
         tokio::join!(biased; self.database.write(insert), spell).0
     }
