@@ -11,6 +11,9 @@ use crate::{
     load::SECONDS,
 };
 
+/// As the product's tables have.
+const SMALL_CHUNKS: &str = "compression = {'class': 'LZ4Compressor', 'chunk_length_in_kb': 4}";
+
 pub struct FanOut {
     session: Session,
     community: Community,
@@ -25,11 +28,11 @@ impl FanOut {
     /// Creates its tables in the session's keyspace, with the newest 40 entries of each home.
     pub async fn load(session: Session, community: Community) -> Self {
         for table in [
-            "documents (key text PRIMARY KEY, body text)",
-            "followers (source int, reader int, PRIMARY KEY (source, reader))",
-            "homes (reader int, post bigint, author int, PRIMARY KEY (reader, post)) WITH CLUSTERING ORDER BY (post DESC)",
+            "documents (key text PRIMARY KEY, body text) WITH",
+            "followers (source int, reader int, PRIMARY KEY (source, reader)) WITH",
+            "homes (reader int, post bigint, author int, PRIMARY KEY (reader, post)) WITH CLUSTERING ORDER BY (post DESC) AND",
         ] {
-            session.query_unpaged(format!("CREATE TABLE {table}"), ()).await.unwrap();
+            session.query_unpaged(format!("CREATE TABLE {table} {SMALL_CHUNKS}"), ()).await.unwrap();
         }
         let prepare = async |cql: &str| session.prepare(cql).await.unwrap();
         let put_follower = prepare("INSERT INTO followers (source, reader) VALUES (?, ?)").await;

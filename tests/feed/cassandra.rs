@@ -1,5 +1,7 @@
 //! What is particular to the store on Cassandra.
 
+use std::collections::HashMap;
+
 use scylla::client::session::Session;
 use serde_json::{Value, json};
 
@@ -27,6 +29,18 @@ async fn what_is_missing_from_the_set_up_is_named() {
     site.run("feed-server").await.fails_with("set PLATFORM_SECRET");
     site.env.remove("REDIS_URL");
     site.run("config check").await.fails_with("CASSANDRA_URL needs REDIS_URL");
+}
+
+#[tokio::test]
+async fn the_tables_that_pages_read_are_compressed_in_small_chunks() {
+    let site = Site::on(STORE).await;
+    let session = site.cassandra().await;
+    for table in ["records", "lists", "segments", "heads"] {
+        let query = "SELECT compression FROM system_schema.tables WHERE keyspace_name = ? AND table_name = ?";
+        let rows = session.query_unpaged(query, (session.get_keyspace(), table)).await.unwrap();
+        let (options,): (HashMap<String, String>,) = rows.into_rows_result().unwrap().first_row().unwrap();
+        assert_eq!(options["chunk_length_in_kb"], "4", "{table}");
+    }
 }
 
 #[tokio::test]

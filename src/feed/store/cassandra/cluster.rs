@@ -103,7 +103,7 @@ impl Cluster {
         let session = self.connect().await?;
         let replicas = datacenters(&session).into_iter().map(|(name, nodes)| {
             let replicas = if self.settings.replicas == 0 { nodes.min(3) } else { self.settings.replicas.into() };
-            format!("'{}': {replicas}", name.replace('\'', "''"))
+            format!("{}: {replicas}", quoted(&name))
         });
         let replication = format!("{{'class': 'NetworkTopologyStrategy', {}}}", replicas.format(", "));
         alter(
@@ -112,8 +112,11 @@ impl Cluster {
         )
         .await?;
         session.use_keyspace(&self.keyspace, true).await?;
-        for table in include_str!("schema.cql").split(";\n") {
-            alter(&session, table).await?;
+        let mut tables = include_str!("schema.cql").split(";\n");
+        alter(&session, tables.next().expect("`meta` comes first")).await?;
+        let compression = self.small_chunks(&session).await?.unwrap_or_default();
+        for table in tables {
+            alter(&session, &format!("{table}{compression}")).await?;
         }
         let format = self.format(&session).await?;
         // Format 1 calls the column `id`. Its new name keeps out a server of that format, which would raise no heads.
@@ -123,6 +126,18 @@ impl Cluster {
             alter(&session, "ALTER TABLE records RENAME id TO subject").await?;
         }
         Ok((session, format))
+    }
+
+    /// The option that compresses a table in chunks of 4 kB, since a read unpacks a whole one for a row or two.
+    /// Cassandra and ScyllaDB spell it differently, so it is made from the server's default, which `meta` has.
+    async fn small_chunks(&self, session: &Session) -> Result<Option<String>> {
+        let query = "SELECT compression FROM system_schema.tables WHERE keyspace_name = ? AND table_name = 'meta'";
+        let rows = session.query_unpaged(query, (&self.keyspace,)).await?.into_rows_result()?;
+        let (mut options,) = rows.first_row::<(BTreeMap<String, String>,)>()?;
+        let Some(length) = options.get_mut("chunk_length_in_kb") else { return Ok(None) };
+        *length = "4".into();
+        let options = options.iter().map(|(name, value)| format!("{}: {}", quoted(name), quoted(value)));
+        Ok(Some(format!(" AND compression = {{{}}}", options.format(", "))))
     }
 
     /// Drops the keyspace with everything in it.
@@ -221,6 +236,11 @@ fn datacenters(session: &Session) -> BTreeMap<String, usize> {
         .counts()
         .into_iter()
         .collect()
+}
+
+/// A string of CQL, for a schema statement, which takes no parameters.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 async fn alter(session: &Session, cql: &str) -> Result<()> {

@@ -1,3 +1,8 @@
+CREATE TABLE IF NOT EXISTS meta (
+    name text PRIMARY KEY,
+    value bigint
+) WITH comment = 'The format version, and the highest timestamp in use.';
+
 CREATE TABLE IF NOT EXISTS records (
     subject blob PRIMARY KEY,
     written bigint,
@@ -34,9 +39,4 @@ CREATE TABLE IF NOT EXISTS heads (
     source blob PRIMARY KEY,
     newest bigint
 ) WITH comment = 'The latest time that any event of each source has had. Its timestamp is that time in milliseconds.'
-  AND compaction = {'class': 'LeveledCompactionStrategy'};
-
-CREATE TABLE IF NOT EXISTS meta (
-    name text PRIMARY KEY,
-    value bigint
-) WITH comment = 'The format version, and the highest timestamp in use.'
+  AND compaction = {'class': 'LeveledCompactionStrategy'}
