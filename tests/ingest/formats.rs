@@ -34,7 +34,7 @@ fn twitters_formats_agree_on_one_post_whatever_their_axis_order() {
     );
     let (user, place) = (
         json!({"id": "7", "username": "seven", "name": "Seven"}),
-        json!({"id": "p", "full_name": "Austin", "geo": {"bbox": [-98, 30, -97, 31]}}),
+        json!({"id": "p", "full_name": "Austin", "geo": {"bbox": [-98, 30.0, "-97", 31]}}),
     );
     let v2 = json!({"id": "5", "text": "cut…", "note_post": {"text": text}, "created_at": time, "author_id": "7",
         "referenced_tweets": [{"type": "replied_to", "id": "4"}], "geo": {"place_id": "p", "coordinates": {"coordinates": [-97.5, 30.5]}}});

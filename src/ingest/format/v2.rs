@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
 use super::{
-    Batch, Fields, Hints, Name, Raw, Text, optional, parse, text,
+    Batch, Degrees, Fields, Hints, Name, Raw, Text, optional, parse, text,
     tweet::{self, Point, Tweet},
     v1,
 };
@@ -63,7 +63,7 @@ struct Geo {
 
 #[derive(Deserialize)]
 struct Extent {
-    bbox: Option<[f64; 4]>,
+    bbox: Option<[Degrees; 4]>,
 }
 
 /// What a response's posts refer to, by id.
@@ -103,7 +103,7 @@ impl User {
 impl Geo {
     fn place(self) -> Option<Place> {
         let name = self.full_name.map(|name| name.0).or(self.place_id).or(self.id)?;
-        Some(Place { name, bbox: self.geo.and_then(|extent| extent.bbox) })
+        Some(Place { name, bbox: self.geo.and_then(|extent| Some(extent.bbox?.map(|edge| edge.0))) })
     }
 }
 
