@@ -65,7 +65,8 @@ impl Parser {
             scouts.push(deal);
             reports.push(reported);
         }
-        let (gatherer, (tickets, due)) = (Gatherer::new(hints, batches, used), channel());
+        let gatherer = Gatherer::new(hints, batches, used);
+        let (tickets, due) = channel();
         thread::Builder::new().name("parser".into()).spawn_scoped(scope, move || gatherer.run(&due, &reports))?;
         Ok(Self { scouts, tickets, spare })
     }
@@ -130,14 +131,18 @@ impl Gatherer {
 
     fn run(mut self, tickets: &Receiver<()>, scouts: &[Receiver<Report>]) -> Option<()> {
         for scout in scouts.iter().cycle() {
-            let ticket = match tickets.recv_timeout(PAUSE) {
-                Err(RecvTimeoutError::Timeout) => self.close_batch().map(|()| tickets.recv().ok())?,
-                ticket => ticket.ok(),
-            };
-            let Some(report) = ticket.and_then(|()| scout.recv().ok()) else { break };
+            let Some(report) = self.wait(tickets, PAUSE).and_then(|()| self.wait(scout, AGE)) else { break };
             self.take(report)?;
         }
         self.close_batch()
+    }
+
+    /// What `channel` has next. The batch is closed if that takes longer than `patience`.
+    fn wait<T>(&mut self, channel: &Receiver<T>, patience: Duration) -> Option<T> {
+        match channel.recv_timeout(patience) {
+            Err(RecvTimeoutError::Timeout) => self.close_batch().and_then(|()| channel.recv().ok()),
+            next => next.ok(),
+        }
     }
 
     fn take(&mut self, (piece, scouted): Report) -> Option<()> {
@@ -177,8 +182,9 @@ impl Gatherer {
     fn close_batch(&mut self) -> Option<()> {
         if self.batch.len() > 0 || !self.batch.remarks.is_empty() {
             self.full = (2 * self.full).min(*RECORDS.end());
-            // One allocation of a steady size, which the allocator can reuse.
-            let next = Batch { posts: Vec::with_capacity(self.full + CHUNK), ..Batch::default() };
+            // While batches fill, each takes one allocation of a steady size, which the allocator can reuse.
+            let room = (self.full + CHUNK).min(2 * self.batch.posts.len());
+            let next = Batch { posts: Vec::with_capacity(room), ..Batch::default() };
             self.batches.blocking_send(std::mem::replace(&mut self.batch, next)).ok()?;
         }
         (self.text_bytes, self.opened) = (0, Instant::now());

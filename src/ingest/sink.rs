@@ -71,7 +71,8 @@ impl<'a> Sink<'a> {
         let mut account =
             Account { read, notices: batch.notices + batch.markers.len() as u64, unreadable, ..Account::default() };
         // What an export brings was stored before, so it is stored again whatever it is, under its own source.
-        let (mut fresh, is_restored) = (batch.posts, |post: &mut Post| !post.data.source.is_empty());
+        let is_restored = |post: &mut Post| !post.data.source.is_empty();
+        let mut fresh = batch.posts;
         let is_export = fresh.iter_mut().all(is_restored);
         let restored = if is_export { std::mem::take(&mut fresh) } else { fresh.extract_if(.., is_restored).collect() };
         fresh.iter_mut().for_each(|post| post.data.source = self.source.into());

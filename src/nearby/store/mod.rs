@@ -19,7 +19,7 @@ pub trait Store: Send + Sync {
     /// Creates what writing needs.
     async fn prepare(&self) -> Result<()>;
 
-    /// Adds the rows whose keys are new, durably, and counts them.
+    /// Adds the rows whose keys are new, durably, and counts them. If it is cut short, it may have added some.
     async fn insert(&self, rows: Vec<Row<'_>>) -> Result<u64>;
 
     /// Removes some posts and replaces others, each only if it is still there in that version.
