@@ -11,9 +11,6 @@ use crate::{
     load::SECONDS,
 };
 
-/// As the product's tables have.
-const SMALL_CHUNKS: &str = "compression = {'class': 'LZ4Compressor', 'chunk_length_in_kb': 4}";
-
 pub struct FanOut {
     session: Session,
     community: Community,
@@ -27,12 +24,17 @@ pub struct FanOut {
 impl FanOut {
     /// Creates its tables in the session's keyspace, with the newest 40 entries of each home.
     pub async fn load(session: Session, community: Community) -> Self {
+        // They are compressed as the product's are.
+        let query =
+            "SELECT toJson(compression) FROM system_schema.tables WHERE keyspace_name = ? AND table_name = 'records'";
+        let rows = session.query_unpaged(query, (session.get_keyspace(),)).await.unwrap().into_rows_result().unwrap();
+        let compression = rows.first_row::<(&str,)>().unwrap().0.replace('"', "'");
         for table in [
             "documents (key text PRIMARY KEY, body text) WITH",
             "followers (source int, reader int, PRIMARY KEY (source, reader)) WITH",
             "homes (reader int, post bigint, author int, PRIMARY KEY (reader, post)) WITH CLUSTERING ORDER BY (post DESC) AND",
         ] {
-            session.query_unpaged(format!("CREATE TABLE {table} {SMALL_CHUNKS}"), ()).await.unwrap();
+            session.query_unpaged(format!("CREATE TABLE {table} compression = {compression}"), ()).await.unwrap();
         }
         let prepare = async |cql: &str| session.prepare(cql).await.unwrap();
         let put_follower = prepare("INSERT INTO followers (source, reader) VALUES (?, ?)").await;

@@ -39,7 +39,7 @@ async fn the_tables_that_pages_read_are_compressed_in_small_chunks() {
         let query = "SELECT compression FROM system_schema.tables WHERE keyspace_name = ? AND table_name = ?";
         let rows = session.query_unpaged(query, (session.get_keyspace(), table)).await.unwrap();
         let (options,): (HashMap<String, String>,) = rows.into_rows_result().unwrap().first_row().unwrap();
-        assert_eq!(options["chunk_length_in_kb"], "4", "{table}");
+        assert!(options.get("chunk_length_in_kb").is_none_or(|length| length == "4"), "{table}: {options:?}");
     }
 }
 

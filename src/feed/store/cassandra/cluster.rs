@@ -130,6 +130,7 @@ impl Cluster {
 
     /// The option that compresses a table in chunks of 4 kB, since a read unpacks a whole one for a row or two.
     /// Cassandra and ScyllaDB spell it differently, so it is made from the server's default, which `meta` has.
+    /// One that names no length is left alone: it has no compression, or is ScyllaDB's, whose chunks are that small.
     async fn small_chunks(&self, session: &Session) -> Result<Option<String>> {
         let query = "SELECT compression FROM system_schema.tables WHERE keyspace_name = ? AND table_name = 'meta'";
         let rows = session.query_unpaged(query, (&self.keyspace,)).await?.into_rows_result()?;
