@@ -11,6 +11,7 @@ use super::list::List;
 /// What is read of each list.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Cargo {
+    Tops,
     Heads,
     Runs,
 }

@@ -5,9 +5,10 @@ use itertools::{Itertools, izip};
 
 use super::{
     flights::Cargo,
-    list::{Family, Position, Scan},
+    list::{Position, Scan},
     loader::Loader,
     merge::{Gap, Lane, Route, Run, merge},
+    survey::Surveys,
 };
 use crate::model::Time;
 
@@ -23,24 +24,26 @@ const DEEPEST: usize = 1024;
 const FEW: usize = 32;
 /// The same for lanes of which only the head is known.
 const FEW_HEADS: usize = 128;
-/// Heads are worth a round of their own when so many are unknown for each entry that is wanted.
-const HEADS_PER_WANTED: usize = 2;
 
 impl Loader {
     /// Merges `lanes`, filling their gaps. Later calls on the same lanes must not go back to a newer `before`.
     pub async fn merge(&self, lanes: &mut [Lane], before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
-        let surveyed = self.survey(lanes, wanted).await?;
-        let mut round = 0;
+        let (mut surveys, mut round) = (Surveys::default(), 0);
+        // Any lane may have an entry just below a cursor.
+        let best = before.map_or(wanted, |_| lanes.len());
         loop {
             let mut gaps = match merge(lanes, before, wanted) {
                 Ok(routes) => return Ok(routes),
                 Err(gaps) => gaps,
             };
+            if self.survey(&mut surveys, (lanes, &gaps), (wanted, best)).await? {
+                continue;
+            }
             if round >= 2 {
                 widen(&mut gaps, lanes, wanted.saturating_mul(4_usize.saturating_pow(round - 1)));
             }
             // Of many sources that were just surveyed, most will give one entry at most.
-            let share = share(wanted, gaps.len().max(surveyed));
+            let share = share(wanted, gaps.len().max(surveys.sources));
             let fill = async |lanes: &mut [Lane], gaps: &[Gap]| self.fill(lanes, gaps, before, wanted, share).await;
             // Only the first round is read together, since the cache may not keep what others read.
             if round == 0 && before.is_none() {
@@ -52,29 +55,9 @@ impl Loader {
         }
     }
 
-    /// Learns the heads of the sources, if that spares opening many of them. Says how many it asked for.
-    async fn survey(&self, lanes: &mut [Lane], wanted: usize) -> Result<usize> {
-        let Some(heads) = self.store.heads() else { return Ok(0) };
-        let unknown = lanes.iter().positions(|lane| lane.head == Time::MAX && lane.list.family == Family::Out);
-        let gaps = unknown.map(Gap::unread).collect_vec();
-        let count = gaps.len();
-        if count <= HEADS_PER_WANTED * wanted {
-            return Ok(0);
-        }
-        let read = async |lanes: &mut [Lane], gaps: &[Gap]| {
-            metrics::counter!("platform_feed_cache_misses_total", "of" => "head").increment(gaps.len() as u64);
-            let ticket = self.cache.ticket();
-            let found = heads.of(gaps.iter().map(|gap| lanes[gap.lane].list.name.clone()).collect()).await?;
-            gaps.iter().zip(found).for_each(|(gap, head)| lanes[gap.lane].head = head);
-            self.cache.keep_heads(ticket, gaps.iter().map(|gap| &lanes[gap.lane]));
-            Ok(())
-        };
-        self.together(Cargo::Heads, lanes, gaps, read).await.map(|()| count)
-    }
-
     /// Reads the gaps that nobody else is reading. The rest come through the cache, which turns down a read that a
     /// write has overtaken.
-    async fn together(
+    pub(super) async fn together(
         &self,
         cargo: Cargo,
         lanes: &mut [Lane],
@@ -128,20 +111,15 @@ impl Loader {
         let (scans, ticket) = (gaps.iter().map(scan).collect_vec(), self.cache.ticket());
         let found = self.store.scan(scans.clone()).await?;
         for (gap, scan, entries) in izip!(gaps, &scans, found) {
-            let run = Run::new(scan, entries);
-            (lanes[gap.lane].head, lanes[gap.lane].run) = (run.head(), Some(run));
+            lanes[gap.lane].set_run(Run::new(scan, entries));
         }
-        let filled = gaps.iter().map(|gap| &lanes[gap.lane]);
-        self.cache.keep_runs(
-            ticket,
-            filled.filter_map(|lane| Some((&lane.list, lane.run.as_ref().filter(|run| run.is_top)?))),
-        );
+        self.cache.keep_lanes(ticket, gaps.iter().map(|gap| &lanes[gap.lane]));
         Ok(())
     }
 }
 
 /// The entries that each of so many `lanes` takes.
-fn share(wanted: usize, lanes: usize) -> usize {
+pub(super) fn share(wanted: usize, lanes: usize) -> usize {
     let entries = (ENTRIES_PER_WANTED * wanted).clamp(ENTRIES_PER_ROUND.0, ENTRIES_PER_ROUND.1);
     (entries / lanes).clamp(2, LONGEST_FIRST_RUN.max(wanted))
 }
@@ -159,7 +137,7 @@ fn widen(gaps: &mut Vec<Gap>, lanes: &[Lane], best: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Key;
+    use crate::{feed::list::Family, model::Key};
 
     #[test]
     fn widening_adds_the_best_lanes_that_have_something_to_show() {

@@ -16,19 +16,18 @@ pub struct Run {
     pub positions: Arc<[Position]>,
     /// The list has nothing newer.
     pub is_top: bool,
-    /// The list has nothing older.
-    pub complete: bool,
+    /// None of the entries that follow these is later than this. `Time::MIN` says that there are none.
+    pub rest: Time,
 }
 
 impl Run {
     /// What a scan found.
     pub fn new(Scan { list, before, limit }: &Scan, entries: Vec<Entry>) -> Self {
-        let (is_top, complete) = (before.is_none(), entries.len() < *limit);
         Self {
             list: list.fingerprint(),
+            is_top: before.is_none(),
+            rest: entries.get(limit - 1).map_or(Time::MIN, |last| last.position.time),
             positions: entries.into_iter().map(|entry| entry.position).collect(),
-            is_top,
-            complete,
         }
     }
 
@@ -51,12 +50,18 @@ pub struct Lane {
     pub list: List,
     pub since: Time,
     pub head: Time,
+    /// The head is unknown, or is a bound that many lists share.
+    pub is_vague: bool,
     pub run: Option<Run>,
 }
 
 impl Lane {
     pub fn unknown(list: List, since: Time) -> Self {
-        Self { list, since, head: Time::MAX, run: None }
+        Self { list, since, head: Time::MAX, is_vague: true, run: None }
+    }
+
+    pub fn set_run(&mut self, run: Run) {
+        (self.head, self.is_vague, self.run) = (run.head(), false, Some(run));
     }
 
     /// Whether it may have something to show, and none of that is at hand.
@@ -132,12 +137,19 @@ pub fn merge(lanes: &(impl Lanes + ?Sized), before: Option<&Position>, wanted: u
                 routes.push(Route { position: position.clone(), list: run.list });
                 (lane, index + 1, true)
             }
-            _ => return if gaps.is_empty() { Ok(routes) } else { Err(gaps) },
+            _ => {
+                // A run may end above a stretch in which its list is known to have nothing.
+                let end = last.filter(|_| found >= wanted).map_or(Time::MIN, |last| last.time);
+                gaps.retain(|gap: &Gap| lanes.open(gap.lane).0.is_none_or(|run| run.rest >= end));
+                return if gaps.is_empty() { Ok(routes) } else { Err(gaps) };
+            }
         };
         let (Some(run), since) = lanes.open(lane) else { continue };
         match run.positions.get(index) {
             Some(next) if next.time >= since => open.push((next.time, next, lane as u32, index as u32)),
-            None if !run.complete && (found < wanted || !drained) => gaps.push(Gap { lane, drained }),
+            None if run.rest > Time::MIN && run.rest >= since && (found < wanted || !drained) => {
+                gaps.push(Gap { lane, drained })
+            }
             _ => {}
         }
     }

@@ -25,6 +25,7 @@ mod rules;
 mod settings;
 pub mod store;
 mod supply;
+mod survey;
 mod transfer;
 mod upkeep;
 mod walk;

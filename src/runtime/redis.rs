@@ -71,6 +71,11 @@ impl Redis {
         self.checked(command.query_async(&mut self.connect().await?).await)
     }
 
+    /// Runs several commands on one server, in one round trip.
+    pub async fn query_all<T: FromRedisValue>(&self, commands: &redis::Pipeline) -> Result<T> {
+        self.checked(commands.query_async(&mut self.connect().await?).await)
+    }
+
     /// Runs a script, loading it if the server does not have it.
     pub async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T> {
         self.checked(script.invoke_async(&mut self.connect().await?).await)

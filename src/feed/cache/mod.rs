@@ -28,8 +28,8 @@ use sources::{Follows, Pinned};
 
 use super::{
     card::Card,
-    list::{Family, List, Position},
-    merge::{Lane, Route, Run, merge},
+    list::{Family, Position},
+    merge::{Lane, Route, merge},
     record::{Notice, Subject},
 };
 use crate::model::Key;
@@ -145,24 +145,18 @@ impl Cache {
         state.evict();
     }
 
-    pub fn keep_runs<'a>(&self, ticket: Ticket, runs: impl Iterator<Item = (&'a List, &'a Run)>) {
-        let mut runs = runs.peekable();
-        let Some(mut state) = runs.peek().map(|_| self.0.write()) else { return };
-        for (list, run) in runs {
-            if state.unchanged(list, ticket) {
-                state.shelves.put_run(list, run.clone());
+    /// Keeps the run of each lane if that is from its top, or its head if it has no run.
+    pub fn keep_lanes<'a>(&self, ticket: Ticket, lanes: impl Iterator<Item = &'a Lane>) {
+        let mut lanes = lanes.filter(|lane| lane.run.as_ref().is_none_or(|run| run.is_top)).peekable();
+        let Some(mut state) = lanes.peek().map(|_| self.0.write()) else { return };
+        for lane in lanes {
+            match &lane.run {
+                _ if !state.unchanged(&lane.list, ticket) => {}
+                Some(run) => state.shelves.put_run(&lane.list, run.clone()),
+                None => state.shelves.sources.bound(lane),
             }
         }
         state.evict();
-    }
-
-    pub fn keep_heads<'a>(&self, ticket: Ticket, lanes: impl Iterator<Item = &'a Lane>) {
-        let mut state = self.0.write();
-        for Lane { list, head, .. } in lanes {
-            if state.unchanged(list, ticket) {
-                state.shelves.sources.bound(list, *head);
-            }
-        }
     }
 
     pub fn keep_follows(&self, ticket: Ticket, timeline: &Key, lanes: &[Lane]) {

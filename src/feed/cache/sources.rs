@@ -31,6 +31,8 @@ pub struct Sources {
 
 struct Source {
     run: Option<Run>,
+    /// As a lane's.
+    is_vague: bool,
     used: AtomicBool,
     /// The eviction queue has it, and holds one of its pins.
     queued: bool,
@@ -46,7 +48,14 @@ impl Sources {
     }
 
     fn add(&mut self, list: &List) -> u32 {
-        let source = Source { run: None, used: AtomicBool::new(false), queued: false, pins: 0, list: list.clone() };
+        let source = Source {
+            run: None,
+            is_vague: true,
+            used: AtomicBool::new(false),
+            queued: false,
+            pins: 0,
+            list: list.clone(),
+        };
         let number = if let Some(number) = self.free.pop() {
             (self.slots[number as usize], self.heads[number as usize]) = (source, Time::MAX);
             number
@@ -74,7 +83,7 @@ impl Sources {
     /// Keeps the newest entries of `list`. Returns its number if the eviction queue must now take it.
     pub fn keep(&mut self, list: &List, run: Run) -> Option<u32> {
         let number = self.pin(list);
-        self.heads[number as usize] = run.head();
+        (self.heads[number as usize], self.slots[number as usize].is_vague) = (run.head(), false);
         self.set_run(number, Some(run));
         if std::mem::replace(&mut self.slots[number as usize].queued, true) {
             self.unpin(number);
@@ -83,12 +92,12 @@ impl Sources {
         Some(number)
     }
 
-    /// Notes that `list` has nothing after `head`, if a follow list needs that and nothing better is known.
-    pub fn bound(&mut self, list: &List, head: Time) {
-        if let Some(&number) = self.numbers.get(list)
-            && self.heads[number as usize] == Time::MAX
+    /// Keeps a lane's head, if a follow list needs it and nothing better is known.
+    pub fn bound(&mut self, lane: &Lane) {
+        if let Some(&number) = self.numbers.get(&lane.list)
+            && self.slots[number as usize].is_vague
         {
-            self.heads[number as usize] = head;
+            (self.heads[number as usize], self.slots[number as usize].is_vague) = (lane.head, lane.is_vague);
         }
     }
 
@@ -108,6 +117,7 @@ impl Sources {
         if let Some(&number) = self.numbers.get(list) {
             self.changes += 1;
             (self.heads[number as usize], self.changed[number as usize]) = (Time::MAX, self.changes);
+            self.slots[number as usize].is_vague = true;
             self.set_run(number, None);
         }
     }
@@ -122,6 +132,7 @@ impl Sources {
     pub fn inform(&self, lane: &mut Lane) {
         if let Some(&number) = self.numbers.get(&lane.list) {
             (lane.head, lane.run) = (self.heads[number as usize], self.run(number).cloned());
+            lane.is_vague = self.slots[number as usize].is_vague;
         }
     }
 
@@ -187,6 +198,7 @@ impl Pinned<'_> {
                 list: source.list.clone(),
                 since: self.since(index),
                 head: sources.heads[number as usize],
+                is_vague: source.is_vague,
                 run: source.run.clone(),
             }
         };

@@ -68,6 +68,23 @@ pub trait Store: Send + Sync {
 pub trait Heads: Send + Sync {
     /// For each source, a time that nothing in its [`Family::Out`] list is later than. `Time::MIN` says that it is empty.
     async fn of(&self, sources: Vec<Key>) -> Result<Vec<Time>>;
+
+    /// The top of each of those lists, if it can tell just now. That costs less still.
+    /// Entries are needed only of the `best` few, by their heads.
+    async fn tops(&self, sources: Vec<Key>, best: usize) -> Option<Vec<Top>>;
+}
+
+/// What is known of the newest entries of a list.
+pub enum Top {
+    /// The first few, as a scan would give them. There may be none.
+    Entries {
+        /// Newest first.
+        positions: Vec<Position>,
+        /// None of the others is later than this.
+        rest: Time,
+    },
+    /// Only that none is later than this, as for many other lists. Its head may be far lower.
+    Below(Time),
 }
 
 /// One part of a counted list.

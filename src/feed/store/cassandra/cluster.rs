@@ -32,6 +32,7 @@ pub struct Settings {
     datacenter: Option<String>,
     consistency: Quorum,
     replicas: u8,
+    sources_in_redis: usize,
     tls: bool,
     #[serde(deserialize_with = "setting::optional")]
     ca_file: Option<PathBuf>,
@@ -98,6 +99,11 @@ impl std::fmt::Display for Cluster {
 }
 
 impl Cluster {
+    /// The most sources whose tops Redis holds.
+    pub(super) fn sources_in_redis(&self) -> usize {
+        self.settings.sources_in_redis
+    }
+
     /// Creates what is missing of the keyspace and its tables. Gives a session there, and the format of what it holds.
     pub(super) async fn create(&self) -> Result<(Session, Option<i64>)> {
         let session = self.connect().await?;

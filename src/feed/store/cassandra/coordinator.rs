@@ -37,9 +37,14 @@ pub struct Announcement<'a> {
     start: Option<i64>,
 }
 
+/// The key in Redis of one of a keyspace's things.
+pub fn key(keyspace: &str, name: &str) -> String {
+    format!("platform:{{{keyspace}}}:{name}")
+}
+
 impl Coordinator {
     pub fn new(redis: &Redis, keyspace: &str) -> Self {
-        let keys = ["feed", "locks", "leases", "journal"].map(|name| format!("platform:{{{keyspace}}}:{name}"));
+        let keys = ["feed", "locks", "leases", "journal"].map(|name| key(keyspace, name));
         Self { redis: redis.clone(), follower: redis.separate(), keys }
     }
 

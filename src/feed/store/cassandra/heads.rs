@@ -22,6 +22,14 @@ pub async fn read(cql: &Cql, sources: &[Key]) -> Result<Vec<Time>> {
     cql.select((&cql.heads, &[]), &names, |row: &Columns| &row.0, head).await
 }
 
+/// Up to `limit` sources with their heads, in the order of their tokens, and the token to go on from if there may be more.
+/// That one comes again, since several sources may share it.
+pub async fn from_token(cql: &Cql, token: i64, limit: usize) -> Result<(Vec<(Bytes, Time)>, Option<i64>)> {
+    let rows = cql.rows::<(i64, Bytes, i64)>(&cql.heads_from_token, (token, i32::try_from(limit)?)).await?;
+    let next = rows.get(limit - 1).map(|(token, ..)| *token);
+    Ok((rows.into_iter().map(|(_, source, newest)| (source, Time::from_micros(newest))).collect(), next))
+}
+
 /// Raises the heads of the sources that have these entries.
 pub async fn raise(cql: &Cql, entries: Vec<(&List, &Entry)>) -> Result<()> {
     let shown = entries.into_iter().filter(|(list, _)| list.family == Family::Out);

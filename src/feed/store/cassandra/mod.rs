@@ -14,6 +14,7 @@ mod packing;
 mod plan;
 mod records;
 mod scan;
+mod tops;
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,10 +27,11 @@ use foldhash::{HashMap, HashSet};
 use futures::stream::BoxStream;
 use itertools::Itertools;
 use plan::{Intent, Plan, RECENT_SEGMENTS};
+use tops::Tops;
 
 use super::{
     Batch, Bookmark, Commit, Decision, Entry, Extent, Heads, List, Notice, Part, Pin, Record, Scan, Store, Stored,
-    Subject, Tail, total,
+    Subject, Tail, Top, total,
 };
 use crate::{
     model::{Key, Time, limits::BATCH_OPERATIONS, to_json},
@@ -40,6 +42,7 @@ use crate::{
 pub struct Cassandra {
     cql: Cql,
     coordinator: Coordinator,
+    tops: Tops,
 }
 
 impl Cassandra {
@@ -48,6 +51,7 @@ impl Cassandra {
         Ok(Self {
             cql: Cql::prepare(cluster.open().await?).await?,
             coordinator: Coordinator::new(redis, &cluster.keyspace),
+            tops: Tops::new(redis, cluster),
         })
     }
 
@@ -65,6 +69,7 @@ impl Cassandra {
     /// Deletes the keyspace, and what Redis holds for it.
     pub async fn destroy(cluster: &Cluster, redis: &Redis) -> Result<()> {
         Coordinator::new(redis, &cluster.keyspace).destroy().await?;
+        Tops::new(redis, cluster).destroy().await?;
         cluster.destroy().await
     }
 
@@ -101,7 +106,7 @@ impl Cassandra {
             plan.change(change.subject.clone(), before, change.after.clone());
         }
         announcement.intend(to_json(&(plan.intents(), &decision.notices))).await?;
-        plan.run(&self.cql, announcement, start + batch.ticks()).await?;
+        plan.run(&self.cql, &self.tops, announcement, start + batch.ticks()).await?;
         Ok(decision)
     }
 
@@ -119,7 +124,7 @@ impl Cassandra {
         for ((subject, entries), row) in intents.into_iter().zip(rows) {
             plan.keep(subject, row, entries);
         }
-        plan.run(&self.cql, announcement, announcement.start(floor).await? + 1).await?;
+        plan.run(&self.cql, &self.tops, announcement, announcement.start(floor).await? + 1).await?;
         metrics::counter!("platform_feed_swept_writes_total").increment(1);
         Ok(notices)
     }
@@ -169,7 +174,8 @@ impl Store for Cassandra {
         while let Some((announcement, intents)) = self.coordinator.adopt().await? {
             announcement.carry_out(self.sweep(&announcement, &intents), |notices| notices).await?;
         }
-        self.coordinator.trim().await
+        self.coordinator.trim().await?;
+        self.tops.rebuild(&self.cql).await
     }
 
     /// Redis does nothing else while it locks a commit's subjects.
@@ -186,5 +192,13 @@ impl Store for Cassandra {
 impl Heads for Cassandra {
     async fn of(&self, sources: Vec<Key>) -> Result<Vec<Time>> {
         heads::read(&self.cql, &sources).await
+    }
+
+    async fn tops(&self, sources: Vec<Key>, best: usize) -> Option<Vec<Top>> {
+        self.tops
+            .of(&sources, best)
+            .await
+            .inspect_err(|error| tracing::debug!(%error, "a page goes without tops"))
+            .ok()?
     }
 }

@@ -1,5 +1,5 @@
 //! A commit as writes to Cassandra, in the order that makes it safe to stop anywhere:
-//! new entries and heads, their directory rows, the records, and last the removal of old entries.
+//! new entries and heads, their directory rows and tops, the records, and last the removal of old entries.
 //!
 //! The record is the commit point. Before it, readers discard the new entries, and after it the old ones.
 
@@ -14,6 +14,7 @@ use super::{
     heads,
     records::{self, Placed, Row},
     scan,
+    tops::Tops,
 };
 use crate::{
     feed::store::{List, Stored, Subject},
@@ -99,8 +100,9 @@ impl Plan {
             .collect()
     }
 
-    pub async fn run(&self, cql: &Cql, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
+    pub async fn run(&self, cql: &Cql, tops: &Tops, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
         let entries = || self.writes.iter().flat_map(|write| &write.entries);
+        let stale = || self.writes.iter().flat_map(|write| &write.stale);
         let added = entries().map(|Placed { list, segment, entry }| {
             // A null would be a tombstone.
             let since = entry.since.unwrap_or(Time::MIN).micros();
@@ -108,7 +110,8 @@ impl Plan {
         });
         let raised = heads::raise(cql, entries().map(|placed| (&placed.list, &placed.entry)).collect());
         tokio::try_join!(cql.write_rows(&cql.put_entry, added.collect()), raised)?;
-        self.note_growth(cql, announcement, stamp).await?;
+        let noted = tops.note(entries().collect(), stale().collect());
+        tokio::try_join!(self.note_growth(cql, announcement, stamp), noted)?;
 
         let (jobs, others): (Vec<_>, Vec<_>) =
             self.writes.iter().partition(|write| matches!(write.subject, Subject::Job(_)));
@@ -117,7 +120,6 @@ impl Plan {
                 .await?;
         }
 
-        let stale = || self.writes.iter().flat_map(|write| &write.stale);
         let removed = Vec::from_iter(stale().map(|Placed { list, segment, entry }| {
             (stamp, list.id(), *segment, entry.position.time.micros(), &*entry.position.key)
         }));

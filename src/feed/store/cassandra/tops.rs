@@ -1,0 +1,184 @@
+//! The top of each source that has posted lately, in Redis, where one command reads those of a whole follow list.
+//!
+//! Writers keep them and readers never do, so a page costs the same whether or not anyone has read it. A top is a few
+//! entries and a bound on the rest. A source that has none is bounded by the floor, the latest head that was dropped.
+//!
+//! A writer adds its entries after it has raised their heads in Cassandra, and before it commits. It removes one by
+//! raising the bound to it. Both are safe in any order, and if the write then fails. What Redis loses was thus in the
+//! heads already, and tops are used only once those have all been merged in, on the very server that is answering.
+//!
+//! `tops.lua` is the other half.
+
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use itertools::Itertools;
+use redis::{InfoDict, Script};
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, coordinator, cql::Cql, heads, records::Placed};
+use crate::{
+    feed::store::{Family, Position, Top},
+    model::{Key, Time, to_json},
+    runtime::redis::Redis,
+};
+
+/// Sources in one call, during which Redis does nothing else.
+const SOURCES: usize = 500;
+/// A page can do without, so it does not wait long.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// A rebuild goes on for this long at a time.
+const STINT: Duration = Duration::from_secs(1);
+/// Never in UTF-8, so it parts the items of a top, and starts the fields that are not a source's.
+const MARK: u8 = 0xFF;
+const FLOOR: &[u8] = b"\xFFfloor";
+const STATE: &[u8] = b"\xFFstate";
+/// An item is a time in so many digits, which Lua can compare exactly, and then its key if it is an entry.
+const DIGITS: usize = 20;
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("tops.lua")));
+
+pub struct Tops {
+    redis: Redis,
+    reader: Redis,
+    keys: [String; 2],
+    most: usize,
+}
+
+/// How far the heads have been merged in. Any process may take the next step.
+#[derive(Serialize, Deserialize)]
+struct State {
+    /// One that restarted or took over may have lost the latest writes.
+    server: String,
+    /// Tells this rebuild from another that has come as far.
+    id: Key,
+    /// The token at which it goes on, until it is done.
+    next: Option<i64>,
+}
+
+/// What one command found.
+struct Reading {
+    /// The state as Redis has it, and what that says if it is about this server.
+    text: String,
+    state: Option<State>,
+    server: String,
+    floor: Time,
+    tops: Vec<Option<Vec<u8>>>,
+}
+
+impl Tops {
+    pub fn new(redis: &Redis, cluster: &Cluster) -> Self {
+        let keys = ["tops", "heads"].map(|name| coordinator::key(&cluster.keyspace, name));
+        Self {
+            redis: redis.clone(),
+            reader: redis.separate().with_timeout(PATIENCE),
+            keys,
+            most: cluster.sources_in_redis(),
+        }
+    }
+
+    /// The top of each source, unless Redis is away or may lack some entries. Only the `best` come with theirs.
+    pub async fn of(&self, sources: &[Key], best: usize) -> Result<Option<Vec<Top>>> {
+        let readings = try_join_all(sources.chunks(SOURCES).map(|sources| self.read(&self.reader, sources))).await?;
+        if !readings.iter().all(|reading| matches!(reading.state, Some(State { next: None, .. }))) {
+            return Ok(None);
+        }
+        let found = || readings.iter().flat_map(|reading| reading.tops.iter().map(|top| (top, reading.floor)));
+        let heads: Vec<_> = found().map(|(top, floor)| top.as_deref().map_or(Ok(floor), time)).try_collect()?;
+        let bar = heads.iter().k_largest_relaxed(best.min(heads.len())).last().unwrap_or(&Time::MAX);
+        let top = |((top, _), &head): ((&Option<Vec<u8>>, _), _)| match top {
+            Some(text) if head >= *bar => entries(text),
+            Some(_) => Ok(Top::Entries { positions: Vec::new(), rest: head }),
+            None => Ok(Top::Below(head)),
+        };
+        found().zip(&heads).map(top).try_collect().map(Some)
+    }
+
+    /// Notes the entries that a write adds and removes.
+    pub async fn note(&self, added: Vec<&Placed>, removed: Vec<&Placed>) -> Result<()> {
+        let added = added.into_iter().map(|placed| (placed, &*placed.entry.position.key));
+        let news = added.chain(removed.into_iter().map(|placed| (placed, "")));
+        let news = news.filter(|(placed, _)| placed.list.family == Family::Out);
+        let news = news.map(|(Placed { list, entry, .. }, key)| (list.name.as_bytes(), item(entry.position.time, key)));
+        let news = news.into_grouping_map().reduce(|mut items, _, item| {
+            items.extend(item);
+            items
+        });
+        for news in Vec::from_iter(news).chunks(SOURCES) {
+            self.merge(("", ""), news).await?;
+        }
+        Ok(())
+    }
+
+    /// Merges in more of the heads, if they are not all in yet. It leaves off when another process takes a step first.
+    pub async fn rebuild(&self, cql: &Cql) -> Result<()> {
+        let began = Instant::now();
+        while began.elapsed() < STINT {
+            let Reading { text, state, server, .. } = self.read(&self.redis, &[]).await?;
+            let (state, found) = match state {
+                None => (State { server, id: Key::generate(), next: Some(i64::MIN) }, Vec::new()),
+                Some(State { next: None, .. }) => break,
+                Some(state @ State { next: Some(token), .. }) => {
+                    let (found, next) = heads::from_token(cql, token, SOURCES).await?;
+                    (State { next, ..state }, found)
+                }
+            };
+            let news = found.iter().map(|(source, head)| (&source[..], item(*head, ""))).collect_vec();
+            if !self.merge((&text, &to_json(&state)), &news).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn destroy(&self) -> Result<()> {
+        self.redis.query(redis::cmd("UNLINK").arg(&self.keys)).await
+    }
+
+    async fn read(&self, redis: &Redis, sources: &[Key]) -> Result<Reading> {
+        let mut commands = redis::pipe();
+        commands.cmd("INFO").arg("server").cmd("HMGET").arg(&self.keys[0]).arg(STATE).arg(FLOOR);
+        for source in sources {
+            commands.arg(source.as_bytes());
+        }
+        let (info, found): (InfoDict, Vec<Option<Vec<u8>>>) = redis.query_all(&commands).await?;
+        let server: String = info.get("run_id").context("Redis has no run_id")?;
+        let mut found = found.into_iter();
+        let text = String::from_utf8(found.next().flatten().unwrap_or_default())?;
+        let state = serde_json::from_str(&text).ok().filter(|state: &State| state.server == server);
+        let floor = found.next().flatten().map_or(Ok(Time::MIN), |floor| time(&floor))?;
+        Ok(Reading { text, state, server, floor, tops: found.collect() })
+    }
+
+    /// Does nothing, and says so, if it is to change a state that is not the one expected.
+    async fn merge(&self, (expected, successor): (&str, &str), news: &[(&[u8], Vec<u8>)]) -> Result<bool> {
+        self.redis.run(SCRIPT.key(&self.keys).arg(self.most).arg(expected).arg(successor).arg(news)).await
+    }
+}
+
+fn item(time: Time, key: &str) -> Vec<u8> {
+    let mut item = format!("{:0DIGITS$}{key}", time.micros().abs_diff(i64::MIN)).into_bytes();
+    item.push(MARK);
+    item
+}
+
+/// The time of the first item.
+fn time(items: &[u8]) -> Result<Time> {
+    let digits = items.get(..DIGITS).context("a top in Redis is malformed")?;
+    Ok(Time::from_micros(i64::MIN.wrapping_add_unsigned(str::from_utf8(digits)?.parse()?)))
+}
+
+fn entries(text: &[u8]) -> Result<Top> {
+    let mut items = text.split(|byte| *byte == MARK);
+    let rest = time(items.next_back().unwrap_or_default())?;
+    let position =
+        |item: &[u8]| anyhow::Ok(Position { time: time(item)?, key: Key::new(str::from_utf8(&item[DIGITS..])?)? });
+    let mut positions: Vec<_> = items.map(position).try_collect()?;
+    // Lua leaves those of one time in no order.
+    positions.sort_unstable_by(|a, b| b.cmp(a));
+    Ok(Top::Entries { positions, rest })
+}
