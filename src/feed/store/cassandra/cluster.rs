@@ -18,7 +18,7 @@ use crate::runtime::{
     setting::{self, Secret},
 };
 
-const FORMAT: i64 = 2;
+const FORMAT: i64 = 3;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -125,11 +125,18 @@ impl Cluster {
             alter(&session, &format!("{table}{compression}")).await?;
         }
         let format = self.format(&session).await?;
-        // Format 1 calls the column `id`. Its new name keeps out a server of that format, which would raise no heads.
         let state = session.get_cluster_state();
-        let records = state.get_keyspace(&self.keyspace).and_then(|keyspace| keyspace.tables.get("records"));
-        if records.is_some_and(|records| records.columns.contains_key("id")) {
+        let has = |table: &str, column: &str| {
+            let table = state.get_keyspace(&self.keyspace).and_then(|keyspace| keyspace.tables.get(table));
+            table.map(|table| table.columns.contains_key(column))
+        };
+        // Format 1 calls the column `id`. Its new name keeps out a server of that format, which would raise no heads.
+        if has("records", "id") == Some(true) {
             alter(&session, "ALTER TABLE records RENAME id TO subject").await?;
+        }
+        if has("segments", "contents") == Some(false) {
+            alter(&session, "ALTER TABLE segments ADD contents frozen<list<frozen<tuple<bigint, text, bigint>>>>")
+                .await?;
         }
         Ok((session, format))
     }

@@ -40,6 +40,7 @@ pub struct Cql {
     pub summarize: PreparedStatement,
     pub directory: Select,
     pub directory_of_part: Select,
+    pub directory_with_contents: Select,
     pub put_segment: PreparedStatement,
     pub delete_segment: PreparedStatement,
     pub heads: Select,
@@ -69,30 +70,51 @@ impl Cql {
         let select = async |cql: &str| {
             anyhow::Ok(Select { one: prepare(&cql.replace(" IN ", " = ")).await?, many: prepare(cql).await? })
         };
-        let directory = "SELECT prefix, part, segment, writes, length, oldest, newest FROM segments WHERE prefix IN ?";
+        let directory = |more: &str, filter: &str| {
+            format!(
+                "SELECT prefix, part, segment, writes, length, oldest, newest{more} FROM segments WHERE prefix IN ? {filter}"
+            )
+        };
         Ok(Self {
             records: select("SELECT subject, written, body, segments FROM records WHERE subject IN ?").await?,
             all_records: prepare("SELECT body FROM records").await?,
-            put_record: prepare("INSERT INTO records (subject, written, body, segments) VALUES (?, ?, ?, ?) USING TIMESTAMP ?").await?,
+            put_record: prepare(
+                "INSERT INTO records (subject, written, body, segments) VALUES (?, ?, ?, ?) USING TIMESTAMP ?",
+            )
+            .await?,
             delete_record: prepare("DELETE FROM records USING TIMESTAMP ? WHERE subject = ?").await?,
             entries: select(
                 "SELECT list, time, key, since FROM lists WHERE list IN ? AND segment = ? AND (time, key) < (?, ?) \
                  PER PARTITION LIMIT ?",
             )
             .await?,
-            put_entry: prepare("INSERT INTO lists (list, segment, time, key, since) VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?").await?,
-            delete_entry: prepare("DELETE FROM lists USING TIMESTAMP ? WHERE list = ? AND segment = ? AND time = ? AND key = ?").await?,
-            summarize: prepare("SELECT count(*), min(time), max(time) FROM lists WHERE list = ? AND segment = ?").await?,
-            directory: select(directory).await?,
-            directory_of_part: select(&format!("{directory} AND part = ? PER PARTITION LIMIT ?")).await?,
-            put_segment: prepare(
-                "INSERT INTO segments (prefix, part, segment, writes, length, oldest, newest) VALUES (?, ?, ?, ?, ?, ?, ?) \
-                 USING TIMESTAMP ?",
+            put_entry: prepare(
+                "INSERT INTO lists (list, segment, time, key, since) VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?",
             )
             .await?,
-            delete_segment: prepare("DELETE FROM segments USING TIMESTAMP ? WHERE prefix = ? AND part = ? AND segment = ?").await?,
+            delete_entry: prepare(
+                "DELETE FROM lists USING TIMESTAMP ? WHERE list = ? AND segment = ? AND time = ? AND key = ?",
+            )
+            .await?,
+            summarize: prepare("SELECT count(*), min(time), max(time) FROM lists WHERE list = ? AND segment = ?")
+                .await?,
+            directory: select(&directory("", "")).await?,
+            directory_of_part: select(&directory("", "AND part = ? PER PARTITION LIMIT ?")).await?,
+            directory_with_contents: select(&directory(", contents", "AND part = ?")).await?,
+            put_segment: prepare(
+                "INSERT INTO segments (prefix, part, segment, writes, length, oldest, newest, contents) \
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP ?",
+            )
+            .await?,
+            delete_segment: prepare(
+                "DELETE FROM segments USING TIMESTAMP ? WHERE prefix = ? AND part = ? AND segment = ?",
+            )
+            .await?,
             heads: select("SELECT source, newest FROM heads WHERE source IN ?").await?,
-            heads_from_token: prepare("SELECT token(source), source, newest FROM heads WHERE token(source) >= ? LIMIT ?").await?,
+            heads_from_token: prepare(
+                "SELECT token(source), source, newest FROM heads WHERE token(source) >= ? LIMIT ?",
+            )
+            .await?,
             put_head: prepare("INSERT INTO heads (source, newest) VALUES (?, ?) USING TIMESTAMP ?").await?,
             clock: prepare("SELECT value FROM meta WHERE name = 'clock'").await?,
             put_clock: prepare("INSERT INTO meta (name, value) VALUES ('clock', ?) USING TIMESTAMP ?").await?,

@@ -9,13 +9,26 @@ use foldhash::HashMap;
 use itertools::{Either, Itertools};
 use scylla::value::{CqlValue, MaybeUnset};
 
-use super::cql::{Cql, all};
+use super::{
+    cql::{self, Cql, Select, all},
+    entries::{self, Contents},
+};
 use crate::{
-    feed::store::{List, Part},
+    feed::store::{Entry, Family, List, Part},
     model::{Key, Time},
 };
 
-const UNKNOWN: i64 = -1;
+/// The latest segments of a list that a writer looks at, and counts if they were sealed without it.
+const RECENT_SEGMENTS: i32 = 4;
+/// Bounds the memory of a bulk write.
+const COPIES_AT_ONCE: usize = 400;
+const UNKNOWN: Summary = (-1, i64::MIN, i64::MAX);
+
+/// A segment's length, and its oldest and newest times.
+type Summary = (i64, i64, i64);
+
+/// A segment with its entries, or with none if the directory has no copy of them.
+pub type Copied = (Segment, Vec<Entry>);
 
 /// One segment of one list.
 pub type Place = (List, i32);
@@ -39,10 +52,16 @@ fn prefix(row: &Row) -> &Bytes {
     &row.0
 }
 
-impl From<&Row> for Segment {
-    fn from(&(_, _, number, writes, length, oldest, newest): &Row) -> Self {
+impl Segment {
+    fn new(number: i32, writes: Option<i64>, (length, oldest, newest): Summary) -> Self {
         let (oldest, newest) = (Time::from_micros(oldest), Time::from_micros(newest));
         Self { number, writes: writes.unwrap_or(0), length: length.try_into().ok(), oldest, newest }
+    }
+}
+
+impl From<&Row> for Segment {
+    fn from(&(_, _, number, writes, length, oldest, newest): &Row) -> Self {
+        Self::new(number, writes, (length, oldest, newest))
     }
 }
 
@@ -57,13 +76,42 @@ pub struct Update {
     pub sealed: bool,
 }
 
-/// The last `limit` segments of each list that has any, latest first.
-pub async fn read<'a>(cql: &Cql, lists: Vec<&'a List>, limit: i32) -> Result<HashMap<&'a List, Vec<Segment>>> {
+impl Update {
+    /// Subscriptions are read whole by every cold page, and by every write in order to count them.
+    fn is_copied(&self) -> bool {
+        self.place.0.family == Family::Subscriptions
+    }
+}
+
+/// The last few segments of each list that has any, latest first.
+pub async fn recent<'a>(cql: &Cql, lists: Vec<&'a List>) -> Result<HashMap<&'a List, Vec<Segment>>> {
+    let query = (&cql.directory_of_part, &[CqlValue::Int(RECENT_SEGMENTS)][..]);
+    read(cql, query, lists, prefix, |row| Ok(Segment::from(row))).await
+}
+
+/// All the segments of each list that has any.
+pub async fn whole<'a>(cql: &Cql, lists: Vec<&'a List>) -> Result<HashMap<&'a List, Vec<Copied>>> {
+    type Columns = (Bytes, String, i32, Option<i64>, i64, i64, i64, Option<Contents>);
+    let copied = |&(_, _, number, writes, length, oldest, newest, ref contents): &Columns| {
+        let copy = contents.as_ref().map(entries::of_copy).transpose()?;
+        Ok((Segment::new(number, writes, (length, oldest, newest)), copy.unwrap_or_default()))
+    };
+    read(cql, (&cql.directory_with_contents, &[]), lists, |row: &Columns| &row.0, copied).await
+}
+
+/// What `each` makes of the rows of each list that has any. `rest` is bound after the part.
+async fn read<'a, T: cql::Row, U>(
+    cql: &Cql,
+    (select, rest): (&Select, &[CqlValue]),
+    lists: Vec<&'a List>,
+    prefix: fn(&T) -> &Bytes,
+    each: fn(&T) -> Result<U>,
+) -> Result<HashMap<&'a List, Vec<U>>> {
     let read_part = async |(part, lists): (&str, Vec<&'a List>)| {
-        let rest = [CqlValue::Text(part.into()), CqlValue::Int(limit)];
+        let rest = [&[CqlValue::Text(part.into())], rest].concat();
         let prefixes = lists.iter().map(|list| list.prefix()).collect_vec();
-        let segments = |rows: &[Row]| Ok(rows.iter().map(Segment::from).collect_vec());
-        let found = cql.select((&cql.directory_of_part, &rest), &prefixes, prefix, segments).await?;
+        let found: Vec<Vec<U>> =
+            cql.select((select, &rest), &prefixes, prefix, |rows| rows.iter().map(each).collect()).await?;
         Ok(lists.into_iter().zip(found).filter(|(_, segments)| !segments.is_empty()))
     };
     let by_part = lists.into_iter().into_group_map_by(|list| part(list));
@@ -82,30 +130,48 @@ pub async fn parts(cql: &Cql, lists: &[List]) -> Result<Vec<Vec<Part>>> {
 
 /// Writes the rows, and raises the mark that keeps later timestamps above `stamp` whatever happens to Redis.
 pub async fn write(cql: &Cql, updates: Vec<Update>, stamp: i64) -> Result<()> {
-    let counted = updates.iter().filter(|update| update.count).map(|Update { place: (list, segment), .. }| {
-        cql.rows::<(i64, Option<i64>, Option<i64>)>(&cql.summarize, (list.id(), *segment))
-    });
-    let mut summaries = all(counted).await?.into_iter().flatten();
+    let (copied, others): (Vec<_>, Vec<_>) = updates.into_iter().partition(Update::is_copied);
+    let copied = async {
+        for updates in copied.chunks(COPIES_AT_ONCE) {
+            write_rows(cql, updates, stamp).await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(copied, write_rows(cql, &others, stamp), cql.write(&cql.put_clock, (stamp, stamp))).map(drop)
+}
+
+async fn write_rows(cql: &Cql, updates: &[Update], stamp: i64) -> Result<()> {
+    let counted = updates.iter().filter(|update| update.count).map(|update| count(cql, update));
+    let mut counts = all(counted).await?.into_iter();
     let (put, deleted) =
         updates.iter().partition_map(|&Update { place: (ref list, segment), writes, count, sealed }| {
-            let (length, oldest, newest) = count.then(|| summaries.next()).flatten().unwrap_or((UNKNOWN, None, None));
+            let ((length, oldest, newest), contents) =
+                count.then(|| counts.next()).flatten().unwrap_or((UNKNOWN, None));
             if length == 0 && sealed {
                 return Either::Right((stamp, list.prefix(), part(list), segment));
             }
-            let (oldest, newest) = (oldest.unwrap_or(i64::MIN), newest.unwrap_or(i64::MAX));
-            Either::Left((
-                list.prefix(),
-                part(list),
-                segment,
-                MaybeUnset::from_option(writes),
-                length,
-                oldest,
-                newest,
-                stamp,
-            ))
+            let (writes, contents) = (MaybeUnset::from_option(writes), MaybeUnset::from_option(contents));
+            Either::Left((list.prefix(), part(list), segment, writes, length, oldest, newest, contents, stamp))
         });
-    let (put, deleted) = (cql.write_rows(&cql.put_segment, put), cql.write_rows(&cql.delete_segment, deleted));
-    tokio::try_join!(put, deleted, cql.write(&cql.put_clock, (stamp, stamp))).map(drop)
+    tokio::try_join!(cql.write_rows(&cql.put_segment, put), cql.write_rows(&cql.delete_segment, deleted)).map(drop)
+}
+
+/// Reads a segment. One that has outgrown its copy gets an empty one.
+async fn count(
+    cql: &Cql,
+    update @ Update { place: (list, segment), .. }: &Update,
+) -> Result<(Summary, Option<Contents>)> {
+    let summary = |(length, oldest, newest): (i64, Option<i64>, Option<i64>)| {
+        (length, oldest.unwrap_or(i64::MIN), newest.unwrap_or(i64::MAX))
+    };
+    if update.is_copied()
+        && let Some(copy) = entries::copy(cql, list, *segment).await?
+    {
+        let [oldest, newest] = [copy.last(), copy.first()].map(|entry| entry.map(|(time, ..)| *time));
+        return Ok((summary((copy.len().try_into()?, oldest, newest)), Some(copy)));
+    }
+    let counted = cql.rows(&cql.summarize, (list.id(), *segment)).await?.pop();
+    Ok((counted.map_or(UNKNOWN, summary), update.is_copied().then(Contents::new)))
 }
 
 fn part(list: &List) -> &str {

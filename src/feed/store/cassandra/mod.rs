@@ -9,6 +9,7 @@ mod cluster;
 mod coordinator;
 mod cql;
 mod directory;
+mod entries;
 mod heads;
 mod packing;
 mod plan;
@@ -26,7 +27,7 @@ use cql::Cql;
 use foldhash::{HashMap, HashSet};
 use futures::stream::BoxStream;
 use itertools::Itertools;
-use plan::{Intent, Plan, RECENT_SEGMENTS};
+use plan::{Intent, Plan};
 use tops::Tops;
 
 use super::{
@@ -83,7 +84,7 @@ impl Cassandra {
         let (rows, parts, mut segments, floor) = tokio::try_join!(
             records::read(&self.cql, &batch.subjects),
             directory::parts(&self.cql, &batch.counted),
-            directory::read(&self.cql, expected.iter().collect(), RECENT_SEGMENTS),
+            directory::recent(&self.cql, expected.iter().collect()),
             self.clock()
         )?;
         let start = announcement.start(floor).await?;
@@ -98,7 +99,7 @@ impl Cassandra {
         let unread = changed.iter().copied().filter(|list| !expected.contains(list)).collect();
         // The plan would count a sealed segment for each entry that is only written again, if it knew of the seal.
         segments.retain(|list, _| changed.contains(list));
-        segments.extend(directory::read(&self.cql, unread, RECENT_SEGMENTS).await?);
+        segments.extend(directory::recent(&self.cql, unread).await?);
         let mut plan = Plan::new(segments);
         let rows: HashMap<_, _> = batch.subjects.iter().zip(&rows).collect();
         for change in &decision.changes {
@@ -115,11 +116,8 @@ impl Cassandra {
         let (intents, notices): (Vec<Intent>, _) = serde_json::from_str(intents)?;
         let subjects = intents.iter().map(|(subject, _)| subject.clone()).collect_vec();
         let lists = intents.iter().flat_map(|(_, entries)| entries).map(|placed| &placed.list).collect();
-        let (rows, segments, floor) = tokio::try_join!(
-            records::read(&self.cql, &subjects),
-            directory::read(&self.cql, lists, RECENT_SEGMENTS),
-            self.clock()
-        )?;
+        let (rows, segments, floor) =
+            tokio::try_join!(records::read(&self.cql, &subjects), directory::recent(&self.cql, lists), self.clock())?;
         let mut plan = Plan::new(segments);
         for ((subject, entries), row) in intents.into_iter().zip(rows) {
             plan.keep(subject, row, entries);

@@ -11,9 +11,8 @@ use super::{
     coordinator::Announcement,
     cql::{Cql, all},
     directory::{self, Place, Segment, Update},
-    heads,
+    entries, heads,
     records::{self, Placed, Row},
-    scan,
     tops::Tops,
 };
 use crate::{
@@ -26,8 +25,6 @@ const SEGMENT_WRITES: i64 = 10_000;
 /// Most segments stay below this many writes, and their totals are not added up in Redis. A writer may then overwrite
 /// what others added during its own write, which only makes that segment longer by as much.
 const BUSY_WRITES: i64 = 200;
-/// The latest segments of a list that a writer looks at, and counts if they were sealed without it.
-pub const RECENT_SEGMENTS: i32 = 4;
 
 /// A subject, and every entry that it has or may have.
 pub type Intent = (Subject, Vec<Placed>);
@@ -130,7 +127,7 @@ impl Plan {
         let shrunk = stale().map(|placed| ((&placed.list, placed.segment), &placed.entry.position));
         let needed = shrunk.into_grouping_map().min().into_iter().map(async |((list, segment), oldest)| {
             // A list that is not counted needs to know only when a segment is empty.
-            let is_needed = list.family.is_counted() || scan::is_empty(cql, list, segment, oldest).await?;
+            let is_needed = list.family.is_counted() || entries::is_empty(cql, list, segment, oldest).await?;
             Ok(is_needed.then(|| Update { count: true, ..self.update((list.clone(), segment), None) }))
         });
         let recounts = all(needed).await?.into_iter().flatten().collect_vec();

@@ -30,9 +30,10 @@ CREATE TABLE IF NOT EXISTS segments (
     length bigint,
     oldest bigint,
     newest bigint,
+    contents frozen<list<frozen<tuple<bigint, text, bigint>>>>,
     PRIMARY KEY (prefix, part, segment)
 ) WITH CLUSTERING ORDER BY (part ASC, segment DESC)
-  AND comment = 'The directory of each list. A length of -1 is not known.'
+  AND comment = 'The directory of each list. A length of -1 is not known. contents is a copy of a small segment of subscriptions.'
   AND compaction = {'class': 'LeveledCompactionStrategy'};
 
 CREATE TABLE IF NOT EXISTS heads (
