@@ -5,7 +5,7 @@ use crate::{
     fan_out::{FanOut, rate},
     load::{self, CONNECTIONS},
     report::{at_least, at_most, figure, in_turn, repeat},
-    support::{Api, Site, Store},
+    support::{Api, Relay, Site, Store},
 };
 
 const COMMUNITY: Community = Community { users: 5_000, readers: 2_000, posts: 50_000 };
@@ -26,8 +26,8 @@ pub async fn run() {
 
     let random = || format!("u{}", fastrand::usize(..COMMUNITY.readers));
     let ours = ("a cold page, 200 subscriptions", async || latency(&uncached, random).await);
-    let theirs = ("fan-out: one page", async || 1e3 / rate(1, async || baseline.page().await).await);
-    let (cold, their_cold) = in_turn("ms", ours, theirs).await;
+    let their_page = async || 1e3 / rate(1, async || baseline.page().await).await;
+    let (cold, their_cold) = in_turn("ms", ours, ("fan-out: one page", their_page)).await;
     repeat("a cold page, 5,000 subscriptions", "ms", async || latency(&uncached, || "wide".into()).await).await;
 
     let (local, server) = (embedded.serve().await, site.serve().await);
@@ -49,7 +49,19 @@ pub async fn run() {
     let small = site.serve_with(&[("PLATFORM_FEED_CACHE_MB", &tenth)]).await;
     load::warm(&small, COMMUNITY.readers).await;
     repeat("pages with a cache of a tenth of that", "/s", async || load::pages(&small, COMMUNITY.readers).await).await;
-    drop((local, small, uncached));
+    drop((local, small));
+
+    let mut redis = redis::Client::open(&*site.env["REDIS_URL"]).unwrap().get_connection().unwrap();
+    let keyspace = site.env["CASSANDRA_URL"].rsplit('/').next().unwrap();
+    redis::cmd("DEL").arg(format!("platform:{{{keyspace}}}:tops")).exec(&mut redis).unwrap();
+    let ours = ("a cold page, with tops that were lost and rebuilt", async || latency(&uncached, random).await);
+    in_turn("ms", ours, ("fan-out: one page", their_page)).await;
+    let relay = Relay::to(&site.env["REDIS_URL"]).await;
+    let cut_off = site.serve_with(&[("REDIS_URL", &relay.url)]).await;
+    relay.cut();
+    let ours = ("a cold page, while Redis is down", async || latency(&cut_off, random).await);
+    in_turn("ms", ours, ("fan-out: one page", their_page)).await;
+    drop((uncached, cut_off));
 
     let ours = ("posts", async || load::posts(&server, COMMUNITY.readers, 100).await);
     let theirs = ("fan-out: posts", async || rate(8, async || baseline.post().await).await);

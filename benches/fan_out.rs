@@ -76,7 +76,7 @@ impl FanOut {
         self.write(&self.put_home, followers.rows::<(i32,)>().unwrap().map(|row| (row.unwrap().0, post, author))).await;
     }
 
-    /// One small row from a partition for each of a reader's sources, and nothing else. A cold merge needs at least that.
+    /// One small row from a partition for each of a reader's sources, and nothing else. A cold merge without Redis needs that.
     pub async fn row_of_each_source(&self) {
         let sources = self.community.sources(fastrand::usize(..self.community.readers));
         let read = async |sources: &[usize]| {

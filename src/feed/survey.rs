@@ -45,8 +45,11 @@ impl Loader {
                 let ticket = self.cache.ticket();
                 if let Some(tops) = store.tops(names(lanes, gaps), best).await {
                     metrics::counter!("platform_feed_cache_misses_total", "of" => "top").increment(gaps.len() as u64);
-                    gaps.iter().zip(tops).for_each(|(gap, top)| learn(&mut lanes[gap.lane], top));
-                    self.cache.keep_lanes(ticket, gaps.iter().map(|gap| &lanes[gap.lane]));
+                    // What a lane knew before may be older than the ticket, so that is not kept.
+                    let learned =
+                        gaps.iter().zip(tops).filter_map(|(gap, top)| learn(&mut lanes[gap.lane], top).then_some(gap));
+                    let learned = learned.collect_vec();
+                    self.cache.keep_lanes(ticket, learned.iter().map(|gap| &lanes[gap.lane]));
                 }
                 Ok(())
             };
@@ -76,12 +79,15 @@ fn names(lanes: &[Lane], gaps: &[Gap]) -> Vec<Key> {
     gaps.iter().map(|gap| lanes[gap.lane].list.name.clone()).collect()
 }
 
-fn learn(lane: &mut Lane, top: Top) {
+/// Says whether the top has replaced what the lane knew.
+fn learn(lane: &mut Lane, top: Top) -> bool {
     match top {
-        Top::Below(floor) => lane.head = lane.head.min(floor),
+        Top::Below(_) if !lane.is_vague => return false,
+        Top::Below(floor) => lane.head = floor,
         Top::Entries { positions, rest } if positions.is_empty() => (lane.head, lane.is_vague) = (rest, false),
         Top::Entries { positions, rest } => {
             lane.set_run(Run { list: lane.list.fingerprint(), positions: positions.into(), is_top: true, rest });
         }
     }
+    true
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use scylla::client::session::Session;
 use serde_json::{Value, json};
 
-use super::STORE;
+use super::{STORE, cold::add_sources};
 use crate::support::{Api, Site, lines, server_url};
 
 pub async fn number(session: &Session, cql: &str) -> i64 {
@@ -51,46 +51,45 @@ async fn a_newer_format_is_refused() {
     site.run("db init").await.fails_with("has format 99");
 }
 
-/// `home` follows 200 sources, each of which has an old event and a new one.
-async fn with_200_sources() -> Site {
-    let site = Site::on(STORE).await;
-    let operations = (0..200).flat_map(|n| {
-        let post = |age, year| json!({"event": {"key": format!("{age}{n}"), "timelines": [n.to_string()], "time": format!("{}-01-01T00:00:00Z", year + n)}});
-        [json!({"subscribe": {"timeline": "home", "source": n.to_string()}}), post("new", 2000), post("old", 1000)]
-    });
-    site.pipe("feed import -", lines(operations)).await.ok();
-    site
-}
-
-/// A page of `home`, and the lists that the server has read by then.
-async fn page(api: &Api, cursor: &Value) -> (Value, usize) {
-    let page = api.get(&format!("/v1/timelines/home?cursor={}", cursor.as_str().unwrap_or_default())).await.ok();
-    let metrics = api.get("/metrics").await.text;
-    let lists = metrics.lines().find_map(|line| line.strip_prefix(r#"platform_feed_cache_misses_total{of="list"} "#));
-    (page, lists.unwrap().parse().unwrap())
+/// Makes the directory as it is before format 3.
+async fn drop_contents(session: &Session) {
+    let rows = "SELECT JSON prefix, part, segment, writes, length, oldest, newest FROM segments";
+    let rows = session.query_unpaged(rows, ()).await.unwrap().into_rows_result().unwrap();
+    let table = "CREATE TABLE segments (prefix blob, part text, segment int, writes bigint, length bigint, oldest bigint, \
+                 newest bigint, PRIMARY KEY (prefix, part, segment)) WITH CLUSTERING ORDER BY (part ASC, segment DESC)";
+    for cql in ["DROP TABLE segments", table] {
+        session.query_unpaged(cql, ()).await.unwrap();
+    }
+    let insert = session.prepare("INSERT INTO segments JSON ? USING TIMESTAMP 1").await.unwrap();
+    for row in rows.rows::<(&str,)>().unwrap() {
+        session.execute_unpaged(&insert, row.unwrap()).await.unwrap();
+    }
 }
 
 #[tokio::test]
-async fn a_cold_page_opens_only_the_sources_with_the_best_heads_and_later_pages_are_kept() {
-    let site = with_200_sources().await;
-    let (one, other) = (site.serve().await, site.serve().await);
-    let (mut last, lists) = page(&one, &Value::Null).await;
-    // Those of the page, the one that shows that there is more, and the timeline's own list.
-    assert_eq!((&last["events"][0]["key"], lists), (&json!("new199"), 22));
-    for _ in 0..3 {
-        last = page(&one, &last["next"]).await.0;
+async fn a_keyspace_of_format_2_opens_whole_after_a_migration() {
+    let site = Site::on(STORE).await;
+    add_sources(&site, 50).await;
+    let (session, before) = (site.cassandra().await, site.serve().await.timeline("home").await);
+    drop_contents(&session).await;
+    for cql in ["TRUNCATE meta", "INSERT INTO meta (name, value) VALUES ('format', 2) USING TIMESTAMP 2"] {
+        session.query_unpaged(cql, ()).await.unwrap();
     }
-    // This server does not see the pages in between.
-    page(&other, &Value::Null).await;
-    let (fifth, lists) = page(&other, &last["next"]).await;
-    assert_eq!(fifth["events"][0]["key"], "new119");
-    assert_eq!(page(&other, &last["next"]).await, (fifth, lists));
+    site.run("feed read home").await.fails_with("has format 2; run `platform db init`");
+
+    site.run("db init").await.ok();
+    let api = site.serve().await;
+    assert_eq!((before.len(), api.timeline("home").await), (100, before));
+    api.delete("/v1/timelines/home/subscriptions/0").await.is(204);
+    assert_eq!(api.timeline("home").await.len(), 98);
 }
 
 #[tokio::test]
 async fn a_keyspace_of_format_1_opens_whole_after_a_migration_that_keeps_its_old_writers_out() {
-    let site = with_200_sources().await;
+    let site = Site::on(STORE).await;
+    add_sources(&site, 200).await;
     let (session, exported) = (site.cassandra().await, site.run("feed export").await.ok());
+    drop_contents(&session).await;
     for cql in [
         "DROP TABLE heads",
         "ALTER TABLE records RENAME subject TO id",

@@ -19,6 +19,7 @@ mod on_servers {
     const STORE: crate::support::Store = crate::support::Store::Servers;
 
     mod cassandra;
+    mod cold;
     mod outages;
     mod own_servers;
     mod shared;

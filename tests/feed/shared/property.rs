@@ -131,7 +131,14 @@ async fn a_first_page_that_is_read_again_and_again_follows_every_single_change()
 /// A page then opens only the sources whose heads are best, which deletes and edits leave too high.
 #[tokio::test]
 async fn a_reader_of_many_sources_agrees_with_the_model_however_little_is_cached() {
+    for sources_in_redis in [100, 20] {
+        many_sources_agree_with_the_model(sources_in_redis).await;
+    }
+}
+
+async fn many_sources_agree_with_the_model(sources_in_redis: usize) {
     let site = Site::on(STORE).await;
+    site.write("platform.toml", format!("feed.cassandra.sources_in_redis = {sources_in_redis}"));
     let (warm, mut model, mut rng) = (site.feed(64 << 20).await, Model::default(), Rng::with_seed(4));
     let (cold, home) = (site.feed(0).await, Key::fixed("home"));
     for round in 0..60 {

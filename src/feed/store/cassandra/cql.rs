@@ -46,8 +46,8 @@ pub struct Cql {
     pub heads: Select,
     pub heads_from_token: PreparedStatement,
     pub put_head: PreparedStatement,
-    pub clock: PreparedStatement,
-    pub put_clock: PreparedStatement,
+    meta: PreparedStatement,
+    put_meta: PreparedStatement,
 }
 
 /// A read of partitions by their first key. The form for one partition goes straight to a replica.
@@ -116,11 +116,20 @@ impl Cql {
             )
             .await?,
             put_head: prepare("INSERT INTO heads (source, newest) VALUES (?, ?) USING TIMESTAMP ?").await?,
-            clock: prepare("SELECT value FROM meta WHERE name = 'clock'").await?,
-            put_clock: prepare("INSERT INTO meta (name, value) VALUES ('clock', ?) USING TIMESTAMP ?").await?,
+            meta: prepare("SELECT value FROM meta WHERE name = ?").await?,
+            put_meta: prepare("INSERT INTO meta (name, value) VALUES (?, ?) USING TIMESTAMP ?").await?,
             places: Semaphore::new(IN_FLIGHT),
             session,
         })
+    }
+
+    /// One of the timestamps in `meta`, or 0 if it was never raised.
+    pub async fn mark(&self, name: &str) -> Result<i64> {
+        Ok(self.rows::<(i64,)>(&self.meta, (name,)).await?.pop().map_or(0, |(stamp,)| stamp))
+    }
+
+    pub async fn raise_mark(&self, name: &str, stamp: i64) -> Result<()> {
+        self.write(&self.put_meta, (name, stamp, stamp)).await
     }
 
     /// What `each` makes of the rows of each partition, in the order of `keys`. Those are the partitions' first keys,
@@ -153,7 +162,7 @@ impl Cql {
         Ok(result.into_rows_result()?.rows::<T>()?.collect::<Result<_, _>>()?)
     }
 
-    pub async fn write(&self, statement: &PreparedStatement, values: impl SerializeRow) -> Result<()> {
+    async fn write(&self, statement: &PreparedStatement, values: impl SerializeRow) -> Result<()> {
         let _place = self.places.acquire().await?;
         self.session.execute_unpaged(statement, values).await.map(drop).map_err(failed)
     }

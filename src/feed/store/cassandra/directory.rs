@@ -18,6 +18,8 @@ use crate::{
     model::{Key, Time},
 };
 
+/// The mark of the highest timestamp in use.
+pub const CLOCK: &str = "clock";
 /// The latest segments of a list that a writer looks at, and counts if they were sealed without it.
 const RECENT_SEGMENTS: i32 = 4;
 /// Bounds the memory of a bulk write.
@@ -137,7 +139,7 @@ pub async fn write(cql: &Cql, updates: Vec<Update>, stamp: i64) -> Result<()> {
         }
         Ok(())
     };
-    tokio::try_join!(copied, write_rows(cql, &others, stamp), cql.write(&cql.put_clock, (stamp, stamp))).map(drop)
+    tokio::try_join!(copied, write_rows(cql, &others, stamp), cql.raise_mark(CLOCK, stamp)).map(drop)
 }
 
 async fn write_rows(cql: &Cql, updates: &[Update], stamp: i64) -> Result<()> {

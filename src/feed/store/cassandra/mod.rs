@@ -49,11 +49,9 @@ pub struct Cassandra {
 impl Cassandra {
     /// Connects to a keyspace that `platform db init` has set up.
     pub async fn open(cluster: &Cluster, redis: &Redis) -> Result<Self> {
-        Ok(Self {
-            cql: Cql::prepare(cluster.open().await?).await?,
-            coordinator: Coordinator::new(redis, &cluster.keyspace),
-            tops: Tops::new(redis, cluster),
-        })
+        let (cql, tops) = (Cql::prepare(cluster.open().await?).await?, Tops::new(redis, cluster));
+        let _upkeep_will_tell = tops.rebuild(&cql, Duration::ZERO).await;
+        Ok(Self { cql, tops, coordinator: Coordinator::new(redis, &cluster.keyspace) })
     }
 
     /// Creates the keyspace and its tables, or brings them to this release's format. It is safe to repeat.
@@ -76,7 +74,7 @@ impl Cassandra {
 
     /// The highest timestamp in use. Staying above it keeps writes in order even if Redis comes back with an earlier clock.
     async fn clock(&self) -> Result<i64> {
-        Ok(self.cql.rows::<(i64,)>(&self.cql.clock, ()).await?.pop().map_or(0, |(clock,)| clock))
+        self.cql.mark(directory::CLOCK).await
     }
 
     async fn write(&self, announcement: &Announcement<'_>, batch: &Batch) -> Result<Decision> {
@@ -173,7 +171,7 @@ impl Store for Cassandra {
             announcement.carry_out(self.sweep(&announcement, &intents), |notices| notices).await?;
         }
         self.coordinator.trim().await?;
-        self.tops.rebuild(&self.cql).await
+        self.tops.rebuild(&self.cql, Duration::from_secs(1)).await
     }
 
     /// Redis does nothing else while it locks a commit's subjects.

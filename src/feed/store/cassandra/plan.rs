@@ -107,7 +107,7 @@ impl Plan {
         });
         let raised = heads::raise(cql, entries().map(|placed| (&placed.list, &placed.entry)).collect());
         tokio::try_join!(cql.write_rows(&cql.put_entry, added.collect()), raised)?;
-        let noted = tops.note(entries().collect(), stale().collect());
+        let noted = tops.note(cql, entries().collect(), stale().collect());
         tokio::try_join!(self.note_growth(cql, announcement, stamp), noted)?;
 
         let (jobs, others): (Vec<_>, Vec<_>) =

@@ -1,7 +1,7 @@
 CREATE TABLE IF NOT EXISTS meta (
     name text PRIMARY KEY,
     value bigint
-) WITH comment = 'The format version, and the highest timestamp in use.';
+) WITH comment = 'The format version, the highest timestamp in use, and when the tops in Redis were last rebuilt.';
 
 CREATE TABLE IF NOT EXISTS records (
     subject blob PRIMARY KEY,

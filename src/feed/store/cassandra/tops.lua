@@ -1,5 +1,6 @@
 -- Merges news into the tops of sources, and drops the sources with the oldest heads when there are too many.
 -- ARGV is the most sources to hold, the state that is expected and its successor, and then each source with its news.
+-- It returns the state that it found.
 local tops, heads = KEYS[1], KEYS[2]
 local most, expected, successor = tonumber(ARGV[1]), ARGV[2], ARGV[3]
 local FLOOR, STATE, DIGITS, ENTRIES = '\255floor', '\255state', 20, 4
@@ -7,7 +8,7 @@ local FLOOR, STATE, DIGITS, ENTRIES = '\255floor', '\255state', 20, 4
 local function time(item) return string.sub(item, 1, DIGITS) end
 local function is_later(a, b) return time(a) > time(b) end
 
--- The top that allows for all the items of `text`: the entries that are sure to be the newest, then a bound on the rest.
+-- The top that allows for all the items of `text`: the entries that are surely the newest, then a bound on the rest.
 local function merged(text)
   local rest, items, seen = '', {}, {}
   for item in string.gmatch(text, '[^\255]+') do
@@ -26,8 +27,9 @@ end
 
 -- A write that has begun must not be refused for want of memory: see `coordinator.lua`.
 redis.call('HDEL', tops, '')
+local state = redis.call('HGET', tops, STATE) or ''
 if successor ~= '' then
-  if (redis.call('HGET', tops, STATE) or '') ~= expected then return 0 end
+  if state ~= expected then return state end
   redis.call('HSET', tops, STATE, successor)
 end
 
@@ -52,4 +54,4 @@ if excess > 0 then
   end
   redis.call('HSET', tops, FLOOR, floor)
 end
-return 1
+return state

@@ -10,7 +10,10 @@
 //! `tops.lua` is the other half.
 
 use std::{
-    sync::LazyLock,
+    sync::{
+        LazyLock,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -31,10 +34,12 @@ use crate::{
 const SOURCES: usize = 500;
 /// A page can do without, so it does not wait long.
 const PATIENCE: Duration = Duration::from_millis(250);
-/// A rebuild goes on for this long at a time.
-const STINT: Duration = Duration::from_secs(1);
-/// Never in UTF-8, so it parts the items of a top, and starts the fields that are not a source's.
-const MARK: u8 = 0xFF;
+/// The mark in Cassandra of the latest rebuild. Tops from an earlier one are in a Redis that writers have left since.
+const CURRENT: &str = "tops";
+/// The lowest token.
+const START: i64 = i64::MIN;
+/// Never in UTF-8, so it goes between the items of a top, and starts the fields that are not a source's.
+const PARTING: u8 = 0xFF;
 const FLOOR: &[u8] = b"\xFFfloor";
 const STATE: &[u8] = b"\xFFstate";
 /// An item is a time in so many digits, which Lua can compare exactly, and then its key if it is an entry.
@@ -47,6 +52,8 @@ pub struct Tops {
     reader: Redis,
     keys: [String; 2],
     most: usize,
+    /// [`CURRENT`], as it was last read.
+    current: AtomicI64,
 }
 
 /// How far the heads have been merged in. Any process may take the next step.
@@ -54,8 +61,8 @@ pub struct Tops {
 struct State {
     /// One that restarted or took over may have lost the latest writes.
     server: String,
-    /// Tells this rebuild from another that has come as far.
-    id: Key,
+    /// When it began.
+    id: i64,
     /// The token at which it goes on, until it is done.
     next: Option<i64>,
 }
@@ -78,13 +85,15 @@ impl Tops {
             reader: redis.separate().with_timeout(PATIENCE),
             keys,
             most: cluster.sources_in_redis(),
+            current: AtomicI64::default(),
         }
     }
 
     /// The top of each source, unless Redis is away or may lack some entries. Only the `best` come with theirs.
     pub async fn of(&self, sources: &[Key], best: usize) -> Result<Option<Vec<Top>>> {
         let readings = try_join_all(sources.chunks(SOURCES).map(|sources| self.read(&self.reader, sources))).await?;
-        if !readings.iter().all(|reading| matches!(reading.state, Some(State { next: None, .. }))) {
+        let is_whole = |state: &State| state.next.is_none() && state.id == self.current.load(Relaxed);
+        if !readings.iter().all(|reading| reading.state.as_ref().is_some_and(is_whole)) {
             return Ok(None);
         }
         let found = || readings.iter().flat_map(|reading| reading.tops.iter().map(|top| (top, reading.floor)));
@@ -98,8 +107,8 @@ impl Tops {
         found().zip(&heads).map(top).try_collect().map(Some)
     }
 
-    /// Notes the entries that a write adds and removes.
-    pub async fn note(&self, added: Vec<&Placed>, removed: Vec<&Placed>) -> Result<()> {
+    /// Notes the entries that a write adds and removes. Their heads must have been raised.
+    pub async fn note(&self, cql: &Cql, added: Vec<&Placed>, removed: Vec<&Placed>) -> Result<()> {
         let added = added.into_iter().map(|placed| (placed, &*placed.entry.position.key));
         let news = added.chain(removed.into_iter().map(|placed| (placed, "")));
         let news = news.filter(|(placed, _)| placed.list.family == Family::Out);
@@ -108,31 +117,48 @@ impl Tops {
             items.extend(item);
             items
         });
+        if news.is_empty() {
+            return Ok(());
+        }
+        // A rebuild that is later than this will find the heads. If the current one is in another Redis, as it may be
+        // for a while in a failover, it has missed them, and a higher mark makes it start again.
+        let current = cql.mark(CURRENT).await?;
         for news in Vec::from_iter(news).chunks(SOURCES) {
-            self.merge(("", ""), news).await?;
+            let noted_in = serde_json::from_str(&self.merge(("", ""), news).await?).map_or(0, |state: State| state.id);
+            if noted_in != current {
+                cql.raise_mark(CURRENT, noted_in.max(current + 1)).await?;
+            }
         }
         Ok(())
     }
 
-    /// Merges in more of the heads, if they are not all in yet. It leaves off when another process takes a step first.
-    pub async fn rebuild(&self, cql: &Cql) -> Result<()> {
+    /// Merges in more of the heads, if they are not all in yet: one step, and others for as long as `stint`.
+    /// It leaves off when another process takes a step first.
+    pub async fn rebuild(&self, cql: &Cql, stint: Duration) -> Result<()> {
         let began = Instant::now();
-        while began.elapsed() < STINT {
+        loop {
             let Reading { text, state, server, .. } = self.read(&self.redis, &[]).await?;
-            let (state, found) = match state {
-                None => (State { server, id: Key::generate(), next: Some(i64::MIN) }, Vec::new()),
-                Some(State { next: None, .. }) => break,
-                Some(state @ State { next: Some(token), .. }) => {
-                    let (found, next) = heads::from_token(cql, token, SOURCES).await?;
-                    (State { next, ..state }, found)
+            let current = cql.mark(CURRENT).await?;
+            self.current.store(current, Relaxed);
+            let Some(state) = state.filter(|state| state.id == current || state.next == Some(START)) else {
+                // The state comes before any head is read, so that a loss of data from then on takes it along.
+                let state = State { server, id: Time::now().micros().max(current + 1), next: Some(START) };
+                if self.advance(&text, &state, &[]).await? {
+                    continue;
                 }
+                return Ok(());
             };
+            let Some(token) = state.next else { return Ok(()) };
+            if token == START {
+                cql.raise_mark(CURRENT, state.id).await?;
+                self.current.fetch_max(state.id, Relaxed);
+            }
+            let (found, next) = heads::from_token(cql, token, SOURCES).await?;
             let news = found.iter().map(|(source, head)| (&source[..], item(*head, ""))).collect_vec();
-            if !self.merge((&text, &to_json(&state)), &news).await? {
-                break;
+            if !self.advance(&text, &State { next, ..state }, &news).await? || began.elapsed() >= stint {
+                return Ok(());
             }
         }
-        Ok(())
     }
 
     pub async fn destroy(&self) -> Result<()> {
@@ -154,15 +180,20 @@ impl Tops {
         Ok(Reading { text, state, server, floor, tops: found.collect() })
     }
 
-    /// Does nothing, and says so, if it is to change a state that is not the one expected.
-    async fn merge(&self, (expected, successor): (&str, &str), news: &[(&[u8], Vec<u8>)]) -> Result<bool> {
+    /// Merges in `news` and moves on to `state`, unless another process has changed the one that was `seen`.
+    async fn advance(&self, seen: &str, state: &State, news: &[(&[u8], Vec<u8>)]) -> Result<bool> {
+        Ok(self.merge((seen, &to_json(state)), news).await? == seen)
+    }
+
+    /// Gives the state as it was.
+    async fn merge(&self, (expected, successor): (&str, &str), news: &[(&[u8], Vec<u8>)]) -> Result<String> {
         self.redis.run(SCRIPT.key(&self.keys).arg(self.most).arg(expected).arg(successor).arg(news)).await
     }
 }
 
 fn item(time: Time, key: &str) -> Vec<u8> {
     let mut item = format!("{:0DIGITS$}{key}", time.micros().abs_diff(i64::MIN)).into_bytes();
-    item.push(MARK);
+    item.push(PARTING);
     item
 }
 
@@ -173,7 +204,7 @@ fn time(items: &[u8]) -> Result<Time> {
 }
 
 fn entries(text: &[u8]) -> Result<Top> {
-    let mut items = text.split(|byte| *byte == MARK);
+    let mut items = text.split(|byte| *byte == PARTING);
     let rest = time(items.next_back().unwrap_or_default())?;
     let position =
         |item: &[u8]| anyhow::Ok(Position { time: time(item)?, key: Key::new(str::from_utf8(&item[DIGITS..])?)? });

@@ -1,0 +1,177 @@
+//! Pages on Cassandra that a server has to load: what they read, and that they are right whatever Redis holds.
+
+use event_platform::{
+    feed::{Feed, Tuning},
+    model::Operation,
+    runtime::Health,
+};
+use serde_json::{Value, json};
+
+use super::STORE;
+use crate::support::{Api, Service, Site, eventually, keys, lines};
+
+const UNCACHED: (&str, &str) = ("PLATFORM_FEED_CACHE_MB", "0");
+
+fn subscribe(source: usize) -> Value {
+    json!({"subscribe": {"timeline": "home", "source": source.to_string()}})
+}
+
+fn post(age: &str, source: usize, year: usize) -> Value {
+    let time = format!("{}-01-01T00:00:00Z", year + source);
+    json!({"event": {"key": format!("{age}{source}"), "timelines": [source.to_string()], "time": time}})
+}
+
+/// `home` follows so many sources, each of which has an old event and a new one.
+pub async fn add_sources(site: &Site, sources: usize) {
+    let operations = (0..sources).flat_map(|n| [subscribe(n), post("new", n, 2000), post("old", n, 1000)]);
+    site.pipe("feed import -", lines(operations)).await.ok();
+}
+
+/// A page of `home`, and the tops, heads and lists that the server read for it.
+async fn page(api: &Api, cursor: &Value) -> (Value, [usize; 3]) {
+    let misses = async || {
+        let metrics = api.get("/metrics").await.text;
+        ["top", "head", "list"].map(|of| {
+            let name = format!(r#"platform_feed_cache_misses_total{{of="{of}"}} "#);
+            metrics.lines().find_map(|line| line.strip_prefix(&name)).map_or(0, |count| count.parse().unwrap())
+        })
+    };
+    let before: [usize; 3] = misses().await;
+    let page = api.get(&format!("/v1/timelines/home?cursor={}", cursor.as_str().unwrap_or_default())).await.ok();
+    let after = misses().await;
+    (page, std::array::from_fn(|index| after[index] - before[index]))
+}
+
+/// Waits until the first page is made with tops, and gives what it read. It must start with `first` all along.
+async fn with_tops(api: &Api, first: &str) -> [usize; 3] {
+    let read = std::cell::Cell::new([0; 3]);
+    eventually("tops were used", async || {
+        let (page, misses) = page(api, &Value::Null).await;
+        assert_eq!(page["events"][0]["key"], first);
+        read.set(misses);
+        misses[0] > 0
+    })
+    .await;
+    read.get()
+}
+
+#[tokio::test]
+async fn a_cold_page_opens_no_source_whose_top_is_in_redis_and_redis_holds_no_more_than_it_may() {
+    // Where the page reaches below the floor, the heads tell which sources to open. One list is the timeline's own.
+    for (held, read) in [(200, [200, 0, 1]), (30, [200, 0, 1]), (10, [200, 190, 12]), (0, [200, 200, 22])] {
+        let mut site = Site::on(STORE).await;
+        site.set("PLATFORM_FEED_CASSANDRA_SOURCES_IN_REDIS", held);
+        add_sources(&site, 200).await;
+        let api = site.serve_with(&[UNCACHED]).await;
+        assert_eq!(with_tops(&api, "new199").await, read, "with {held}");
+        assert_eq!(api.timeline("home").await.len(), 400);
+
+        let mut redis = redis::Client::open(&*site.env["REDIS_URL"]).unwrap().get_connection().unwrap();
+        let fields: Vec<Vec<u8>> = redis::cmd("HKEYS").arg(tops_key(&site)).query(&mut redis).unwrap();
+        assert_eq!(fields.iter().filter(|field| field.is_ascii()).count(), held);
+    }
+}
+
+#[tokio::test]
+async fn later_pages_are_kept() {
+    let site = Site::on(STORE).await;
+    add_sources(&site, 200).await;
+    let (one, other) = (site.serve().await, site.serve().await);
+    let mut last = Value::Null;
+    for _ in 0..4 {
+        last = page(&one, &last["next"]).await.0;
+    }
+    // This server does not see the pages in between.
+    page(&other, &Value::Null).await;
+    let fifth = page(&other, &last["next"]).await.0;
+    assert_eq!(fifth["events"][0]["key"], "new119");
+    eventually("it was kept", async || page(&other, &last["next"]).await == (fifth.clone(), [0; 3])).await;
+}
+
+#[tokio::test]
+async fn a_source_that_fills_the_page_is_opened_and_a_deleted_event_leaves_redis() {
+    let site = Site::on(STORE).await;
+    add_sources(&site, 50).await;
+    let api = site.serve_with(&[UNCACHED]).await;
+    // All at one time, so that a top cannot tell which of them are the first.
+    let tied = Vec::from_iter((10..40).rev().map(|n| format!("tied{n}")));
+    let event = |key| json!({"event": {"key": key, "timelines": ["7"], "time": "3000-01-01T00:00:00Z"}});
+    api.batch(tied.iter().map(event)).await;
+    assert_eq!(keys(page(&api, &Value::Null).await.0["events"].as_array().unwrap()), tied[..20]);
+
+    let mut redis = redis::Client::open(&*site.env["REDIS_URL"]).unwrap().get_connection().unwrap();
+    let mut holds_it = || {
+        let top: Vec<u8> = redis::cmd("HGET").arg(tops_key(&site)).arg("9").query(&mut redis).unwrap();
+        String::from_utf8_lossy(&top).contains("new9")
+    };
+    assert!(holds_it());
+    api.delete("/v1/events/new9").await.is(204);
+    assert!(!holds_it());
+    assert!(api.timeline("home").await.contains(&"old9".into()));
+}
+
+fn tops_key(site: &Site) -> String {
+    format!("platform:{{{}}}:tops", site.env["CASSANDRA_URL"].rsplit('/').next().unwrap())
+}
+
+#[tokio::test]
+async fn a_redis_that_comes_back_without_its_latest_writes_hides_no_event() {
+    let (mut site, mut redis) = (Site::on(STORE).await, Service::start("valkey", &[]).await);
+    site.set("REDIS_URL", redis.url());
+    // More than one step of a rebuild takes, and than one command reads.
+    add_sources(&site, 700).await;
+    let (api, client) = (site.serve_with(&[UNCACHED]).await, redis::Client::open(redis.url()).unwrap());
+    let saved: Vec<u8> = redis::cmd("DUMP").arg(tops_key(&site)).query(&mut client.get_connection().unwrap()).unwrap();
+    api.batch((0..700).map(|n| post("lost", n, 3000))).await;
+    let whole = api.timeline("home").await;
+    assert_eq!(whole.len(), 2100);
+
+    redis.kill();
+    assert_eq!(page(&api, &Value::Null).await.0["events"][0]["key"], "lost699");
+    api.process.signal(rustix::process::Signal::STOP);
+    redis.restart_empty().await;
+    redis::cmd("RESTORE").arg(tops_key(&site)).arg(0).arg(saved).exec(&mut client.get_connection().unwrap()).unwrap();
+    api.process.signal(rustix::process::Signal::CONT);
+    assert_eq!(with_tops(&api, "lost699").await, [700, 0, 22]);
+    assert_eq!(api.timeline("home").await, whole);
+}
+
+/// As in a failover, when the old primary still answers some servers.
+#[tokio::test]
+async fn a_last_write_through_another_redis_is_not_hidden() {
+    let (site, other) = (Site::on(STORE).await, Service::start("valkey", &[]).await);
+    add_sources(&site, 50).await;
+    let store = site.home(&[("REDIS_URL", &other.url())]).open().await.unwrap();
+    let api = site.serve_with(&[UNCACHED]).await;
+    with_tops(&api, "new49").await;
+    drop(api);
+    let line = Operation::parse(post("stray", 3, 3000).to_string().as_bytes()).unwrap();
+    Feed::on(store, &Tuning::default(), &Health::default()).await.apply(vec![line]).await.unwrap();
+    let api = site.serve_with(&[UNCACHED]).await;
+    with_tops(&api, "stray3").await;
+}
+
+#[tokio::test]
+async fn the_copy_of_a_follow_list_has_every_servers_changes_until_the_list_outgrows_it() {
+    let site = Site::on(STORE).await;
+    let (session, servers) = (site.cassandra().await, [site.serve().await, site.serve().await]);
+    let copied = async || {
+        let rows = session.query_unpaged("SELECT contents FROM segments", ()).await.unwrap();
+        let rows = rows.into_rows_result().unwrap();
+        let copies = rows.rows::<(Option<Vec<(i64, String, Option<i64>)>>,)>().unwrap();
+        copies.filter_map(|row| row.unwrap().0).flatten().count()
+    };
+    let follow = async |api: &Api, first: usize| {
+        for step in 0..20 {
+            api.batch((0..25).map(|n| subscribe(first + 25 * step + n))).await;
+        }
+    };
+    tokio::join!(follow(&servers[0], 0), follow(&servers[1], 500));
+    assert_eq!(copied().await, 1000);
+
+    let api = &servers[0];
+    api.batch([subscribe(1000), post("new", 1000, 2000), post("new", 0, 2000)]).await;
+    assert_eq!((copied().await, api.timeline("home").await), (0, vec!["new1000".into(), "new0".into()]));
+    api.delete("/v1/timelines/home/subscriptions/0").await.is(204);
+    assert_eq!((copied().await, api.timeline("home").await), (1000, vec!["new1000".into()]));
+}
