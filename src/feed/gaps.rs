@@ -29,14 +29,12 @@ impl Loader {
     /// Merges `lanes`, filling their gaps. Later calls on the same lanes must not go back to a newer `before`.
     pub async fn merge(&self, lanes: &mut [Lane], before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
         let (mut surveys, mut round) = (Surveys::default(), 0);
-        // Any lane may have an entry just below a cursor.
-        let best = before.map_or(wanted, |_| lanes.len());
         loop {
             let mut gaps = match merge(lanes, before, wanted) {
                 Ok(routes) => return Ok(routes),
                 Err(gaps) => gaps,
             };
-            if self.survey(&mut surveys, (lanes, &gaps), (wanted, best)).await? {
+            if self.survey(&mut surveys, lanes, &gaps, before, wanted).await? {
                 continue;
             }
             if round >= 2 {
@@ -80,7 +78,7 @@ impl Loader {
         Ok(())
     }
 
-    async fn fill(
+    pub(super) async fn fill(
         &self,
         lanes: &mut [Lane],
         gaps: &[Gap],

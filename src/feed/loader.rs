@@ -10,9 +10,8 @@ use super::{
     cache::{Cache, Name},
     card::Card,
     flights::Flights,
-    gaps::share,
     list::{Entry, Family, List, Scan},
-    merge::{Lane, Route, Run},
+    merge::{Lane, Route},
     record::{Record, Stored, Subject},
     store::{Part, Store},
 };
@@ -36,30 +35,20 @@ impl Loader {
 
     /// All of a timeline's subscriptions, straight from the store.
     pub async fn subscriptions(&self, timeline: &Key) -> Result<Vec<Entry>> {
-        Ok(self.store.scan(vec![all_subscriptions(timeline)]).await?.pop().unwrap_or_default())
+        let scan = Scan { list: Family::Subscriptions.of(timeline), before: None, limit: usize::MAX };
+        Ok(self.store.scan(vec![scan]).await?.pop().unwrap_or_default())
     }
 
-    /// A timeline's own list, and those that it subscribes to. If so many of its `newest` entries are wanted, the own
-    /// list is opened along with the subscriptions, which may leave no other to open.
-    pub async fn follows(&self, timeline: &Key, newest: Option<usize>) -> Result<Vec<Lane>> {
+    /// A timeline's own list, and those that it subscribes to.
+    pub async fn follows(&self, timeline: &Key) -> Result<Vec<Lane>> {
         metrics::counter!("platform_feed_cache_misses_total", "of" => "follows").increment(1);
-        let (ticket, mut lanes) = (self.cache.ticket(), self.lanes([Family::Own.of(timeline)]));
-        let limit = newest.filter(|_| lanes[0].is_unread());
-        let own = limit.map(|limit| Scan { list: lanes[0].list.clone(), before: None, limit });
-        let scans = [all_subscriptions(timeline)].into_iter().chain(own.clone());
-        let mut found = self.store.scan(scans.collect()).await?.into_iter();
-        let source =
-            |entry: Entry| Lane::unknown(Family::Out.of(&entry.position.key), entry.since.unwrap_or(Time::MIN));
-        lanes.extend(found.next().into_iter().flatten().map(source));
+        let ticket = self.cache.ticket();
+        let subscriptions = self.subscriptions(timeline).await?.into_iter();
+        let sources = subscriptions.map(|entry| (Family::Out.of(&entry.position.key), entry.since));
+        let lists = [(Family::Own.of(timeline), None)].into_iter().chain(sources);
+        let mut lanes = lists.map(|(list, since)| Lane::unknown(list, since.unwrap_or(Time::MIN))).collect_vec();
         self.cache.keep_follows(ticket, timeline, &lanes);
         self.cache.inform(&mut lanes);
-        if let Some((mut scan, mut entries)) = own.zip(found.next()) {
-            metrics::counter!("platform_feed_cache_misses_total", "of" => "list").increment(1);
-            scan.limit = scan.limit.min(share(scan.limit, lanes.len()));
-            entries.truncate(scan.limit);
-            lanes[0].set_run(Run::new(&scan, entries));
-            self.cache.keep_lanes(ticket, lanes[..1].iter());
-        }
         Ok(lanes)
     }
 
@@ -127,8 +116,4 @@ impl Loader {
         };
         Ok(kinds.into_iter().map(|kinds| (preview(kinds.len()), kinds)).collect())
     }
-}
-
-fn all_subscriptions(timeline: &Key) -> Scan {
-    Scan { list: Family::Subscriptions.of(timeline), before: None, limit: usize::MAX }
 }

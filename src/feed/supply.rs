@@ -46,7 +46,7 @@ impl Supply for Loader {
             (None, Source::Timeline(name)) => match self.cache.timeline(name, before, wanted) {
                 Timeline::Merged(routes) => return Ok(routes),
                 Timeline::Lanes(lanes) => lanes,
-                Timeline::Unknown => self.follows(name, before.is_none().then_some(wanted)).await?,
+                Timeline::Unknown => self.follows(name).await?,
             },
             (None, Source::Subevents(parent)) => {
                 let parent = Family::Subevents.of(parent);

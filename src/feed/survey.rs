@@ -5,10 +5,11 @@ use itertools::Itertools;
 
 use super::{
     flights::Cargo,
-    list::Family,
+    gaps::share,
+    list::{Family, Position},
     loader::Loader,
     merge::{Gap, Lane, Run},
-    store::Top,
+    store::{Heads, Top},
 };
 use crate::model::Key;
 
@@ -26,42 +27,64 @@ pub struct Surveys {
 
 impl Loader {
     /// Makes the next survey that could spare opening what a merge `lacks`, and says whether there was one.
-    /// The merge is for `wanted` entries, and may need those of its `best` lanes.
     pub(super) async fn survey(
         &self,
         made: &mut Surveys,
-        (lanes, lacks): (&mut [Lane], &[Gap]),
-        (wanted, best): (usize, usize),
+        lanes: &mut [Lane],
+        lacks: &[Gap],
+        before: Option<&Position>,
+        wanted: usize,
     ) -> Result<bool> {
         let is_many = |sources: usize| sources > SOURCES_PER_WANTED * wanted;
         let Some(store) = self.store.heads().filter(|_| is_many(lanes.len())) else { return Ok(false) };
-        let is_closed = |lane: &Lane| lane.list.family == Family::Out && lane.is_unread();
-        let closed = lacks.iter().map(|gap| gap.lane).filter(|&lane| is_closed(&lanes[lane])).collect_vec();
+        let is_source = |lane: usize| lanes[lane].list.family == Family::Out;
+        let unread = lacks.iter().map(|gap| gap.lane).filter(|&lane| lanes[lane].is_unread());
+        let (sources, own): (Vec<_>, Vec<_>) = unread.partition(|&lane| is_source(lane));
 
         // Tops are kept beside the journal, so they are out of reach when that is.
-        if !made.has_tops && !closed.is_empty() && self.cache.view().is_some() {
-            (made.has_tops, made.sources) = (true, closed.len());
-            let read = async |lanes: &mut [Lane], gaps: &[Gap]| {
-                let ticket = self.cache.ticket();
-                if let Some(tops) = store.tops(names(lanes, gaps), best).await {
-                    metrics::counter!("platform_feed_cache_misses_total", "of" => "top").increment(gaps.len() as u64);
-                    // What a lane knew before may be older than the ticket, so that is not kept.
-                    let learned =
-                        gaps.iter().zip(tops).filter_map(|(gap, top)| learn(&mut lanes[gap.lane], top).then_some(gap));
-                    let learned = learned.collect_vec();
-                    self.cache.keep_lanes(ticket, learned.iter().map(|gap| &lanes[gap.lane]));
-                }
-                Ok(())
+        if !made.has_tops && !sources.is_empty() && self.cache.view().is_some() {
+            (made.has_tops, made.sources) = (true, sources.len());
+            // The timeline's own list has no top. It is opened meanwhile, which often leaves nothing to open later.
+            let mut opened = own.iter().map(|&lane| lanes[lane].clone()).collect_vec();
+            let (gaps, share) = ((0..own.len()).map(Gap::unread).collect_vec(), share(wanted, lanes.len()));
+            let open = async {
+                if own.is_empty() { Ok(()) } else { self.fill(&mut opened, &gaps, before, wanted, share).await }
             };
-            self.together(Cargo::Tops, lanes, closed.into_iter().map(Gap::unread).collect(), read).await?;
+            // Any source may have an entry just below a cursor.
+            let best = before.map_or(wanted, |_| sources.len());
+            tokio::try_join!(open, self.read_tops(store, lanes, sources, best))?;
+            own.into_iter().zip(opened).for_each(|(lane, opened)| lanes[lane] = opened);
             return Ok(true);
         }
 
-        let vague = lanes.iter().positions(|lane| lane.is_vague && is_closed(lane)).map(Gap::unread).collect_vec();
-        if made.has_heads || !is_many(vague.len()) || !closed.iter().any(|&lane| lanes[lane].is_vague) {
+        if made.has_heads || !sources.iter().any(|&lane| lanes[lane].is_vague) {
+            return Ok(false);
+        }
+        let vague = lanes.iter().positions(|lane| lane.is_vague && lane.is_unread()).filter(|&lane| is_source(lane));
+        let vague = vague.collect_vec();
+        if !is_many(vague.len()) {
             return Ok(false);
         }
         (made.has_heads, made.sources) = (true, made.sources.max(vague.len()));
+        self.read_heads(store, lanes, vague).await.map(|()| true)
+    }
+
+    async fn read_tops(&self, store: &dyn Heads, lanes: &mut [Lane], which: Vec<usize>, best: usize) -> Result<()> {
+        let read = async |lanes: &mut [Lane], gaps: &[Gap]| {
+            let ticket = self.cache.ticket();
+            let Some(tops) = store.tops(names(lanes, gaps), best).await else { return Ok(()) };
+            metrics::counter!("platform_feed_cache_misses_total", "of" => "top").increment(gaps.len() as u64);
+            // Only the lanes that this read replaces are kept. What the others know may be older than the ticket.
+            let replaced =
+                gaps.iter().zip(tops).filter_map(|(gap, top)| learn(&mut lanes[gap.lane], top).then_some(gap.lane));
+            let replaced = replaced.collect_vec();
+            self.cache.keep_lanes(ticket, replaced.into_iter().map(|lane| &lanes[lane]));
+            Ok(())
+        };
+        self.together(Cargo::Tops, lanes, which.into_iter().map(Gap::unread).collect(), read).await
+    }
+
+    async fn read_heads(&self, store: &dyn Heads, lanes: &mut [Lane], which: Vec<usize>) -> Result<()> {
         let read = async |lanes: &mut [Lane], gaps: &[Gap]| {
             metrics::counter!("platform_feed_cache_misses_total", "of" => "head").increment(gaps.len() as u64);
             let ticket = self.cache.ticket();
@@ -71,7 +94,7 @@ impl Loader {
             self.cache.keep_lanes(ticket, gaps.iter().map(|gap| &lanes[gap.lane]));
             Ok(())
         };
-        self.together(Cargo::Heads, lanes, vague, read).await.map(|()| true)
+        self.together(Cargo::Heads, lanes, which.into_iter().map(Gap::unread).collect(), read).await
     }
 }
 

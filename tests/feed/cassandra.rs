@@ -53,7 +53,7 @@ async fn a_newer_format_is_refused() {
 
 /// Makes the directory as it is before format 3.
 async fn drop_contents(session: &Session) {
-    let rows = "SELECT JSON prefix, part, segment, writes, length, oldest, newest FROM segments";
+    let rows = "SELECT JSON list AS prefix, part, segment, writes, length, oldest, newest FROM segments";
     let rows = session.query_unpaged(rows, ()).await.unwrap().into_rows_result().unwrap();
     let table = "CREATE TABLE segments (prefix blob, part text, segment int, writes bigint, length bigint, oldest bigint, \
                  newest bigint, PRIMARY KEY (prefix, part, segment)) WITH CLUSTERING ORDER BY (part ASC, segment DESC)";
@@ -67,7 +67,7 @@ async fn drop_contents(session: &Session) {
 }
 
 #[tokio::test]
-async fn a_keyspace_of_format_2_opens_whole_after_a_migration() {
+async fn a_keyspace_of_format_2_opens_whole_after_a_migration_that_keeps_its_old_writers_out() {
     let site = Site::on(STORE).await;
     add_sources(&site, 50).await;
     let (session, before) = (site.cassandra().await, site.serve().await.timeline("home").await);
@@ -75,9 +75,12 @@ async fn a_keyspace_of_format_2_opens_whole_after_a_migration() {
     for cql in ["TRUNCATE meta", "INSERT INTO meta (name, value) VALUES ('format', 2) USING TIMESTAMP 2"] {
         session.query_unpaged(cql, ()).await.unwrap();
     }
+    let old_write = session.prepare("DELETE FROM segments WHERE prefix = 0x00").await.unwrap();
+    session.execute_unpaged(&old_write, ()).await.unwrap();
     site.run("feed read home").await.fails_with("has format 2; run `platform db init`");
 
     site.run("db init").await.ok();
+    assert!(session.execute_unpaged(&old_write, ()).await.is_err());
     let api = site.serve().await;
     assert_eq!((before.len(), api.timeline("home").await), (100, before));
     api.delete("/v1/timelines/home/subscriptions/0").await.is(204);

@@ -93,6 +93,12 @@ async fn a_source_that_fills_the_page_is_opened_and_a_deleted_event_leaves_redis
     let site = Site::on(STORE).await;
     add_sources(&site, 50).await;
     let api = site.serve_with(&[UNCACHED]).await;
+    let busy = Vec::from_iter((10..40).rev().map(|n| format!("busy{n}")));
+    let event = |key: &String| json!({"event": {"key": key, "timelines": ["8"], "time": format!("29{}-01-01T00:00:00Z", &key[4..])}});
+    api.batch(busy.iter().map(event)).await;
+    assert_eq!(with_tops(&api, "busy39").await, [50, 0, 2]);
+    assert_eq!(keys(page(&api, &Value::Null).await.0["events"].as_array().unwrap()), busy[..20]);
+
     // All at one time, so that a top cannot tell which of them are the first.
     let tied = Vec::from_iter((10..40).rev().map(|n| format!("tied{n}")));
     let event = |key| json!({"event": {"key": key, "timelines": ["7"], "time": "3000-01-01T00:00:00Z"}});
@@ -136,15 +142,17 @@ async fn a_redis_that_comes_back_without_its_latest_writes_hides_no_event() {
     assert_eq!(api.timeline("home").await, whole);
 }
 
-/// As in a failover, when the old primary still answers some servers.
 #[tokio::test]
-async fn a_last_write_through_another_redis_is_not_hidden() {
-    let (site, other) = (Site::on(STORE).await, Service::start("valkey", &[]).await);
+async fn a_last_write_through_a_replica_that_took_over_for_a_moment_is_not_hidden() {
+    let (site, replica) = (Site::on(STORE).await, Service::start("valkey", &[]).await);
     add_sources(&site, 50).await;
-    let store = site.home(&[("REDIS_URL", &other.url())]).open().await.unwrap();
-    let api = site.serve_with(&[UNCACHED]).await;
-    with_tops(&api, "new49").await;
-    drop(api);
+    let store = site.home(&[("REDIS_URL", &replica.url())]).open().await.unwrap();
+    with_tops(&site.serve_with(&[UNCACHED]).await.api, "new49").await;
+    let connect = |url: &str| redis::Client::open(url).unwrap().get_connection().unwrap();
+    let tops: Vec<u8> = redis::cmd("DUMP").arg(tops_key(&site)).query(&mut connect(&site.env["REDIS_URL"])).unwrap();
+    redis::cmd("RESTORE").arg((tops_key(&site), 0, tops, "REPLACE")).exec(&mut connect(&replica.url())).unwrap();
+
+    // The feed is gone before its first turn of upkeep, so only the write can tell the others.
     let line = Operation::parse(post("stray", 3, 3000).to_string().as_bytes()).unwrap();
     Feed::on(store, &Tuning::default(), &Health::default()).await.apply(vec![line]).await.unwrap();
     let api = site.serve_with(&[UNCACHED]).await;
@@ -161,17 +169,19 @@ async fn the_copy_of_a_follow_list_has_every_servers_changes_until_the_list_outg
         let copies = rows.rows::<(Option<Vec<(i64, String, Option<i64>)>>,)>().unwrap();
         copies.filter_map(|row| row.unwrap().0).flatten().count()
     };
-    let follow = async |api: &Api, first: usize| {
-        for step in 0..20 {
-            api.batch((0..25).map(|n| subscribe(first + 25 * step + n))).await;
-        }
-    };
-    tokio::join!(follow(&servers[0], 0), follow(&servers[1], 500));
-    assert_eq!(copied().await, 1000);
+    for first in (0..1000).step_by(50) {
+        let follow = |server: usize| servers[server].batch((0..25).map(move |n| subscribe(first + 25 * server + n)));
+        tokio::join!(follow(0), follow(1));
+        assert_eq!(copied().await, first + 50);
+    }
 
     let api = &servers[0];
     api.batch([subscribe(1000), post("new", 1000, 2000), post("new", 0, 2000)]).await;
     assert_eq!((copied().await, api.timeline("home").await), (0, vec!["new1000".into(), "new0".into()]));
     api.delete("/v1/timelines/home/subscriptions/0").await.is(204);
     assert_eq!((copied().await, api.timeline("home").await), (1000, vec!["new1000".into()]));
+
+    let long = |n: usize| json!({"subscribe": {"timeline": "long", "source": format!("{n:0500}")}});
+    api.batch((0..100).map(long)).await;
+    assert_eq!(copied().await, 1000);
 }

@@ -31,7 +31,7 @@ pub struct Sources {
 
 struct Source {
     run: Option<Run>,
-    /// As a lane's.
+    /// Its head is unknown, or is a bound that many lists share.
     is_vague: bool,
     used: AtomicBool,
     /// The eviction queue has it, and holds one of its pins.

@@ -130,9 +130,12 @@ impl Cluster {
             let table = state.get_keyspace(&self.keyspace).and_then(|keyspace| keyspace.tables.get(table));
             table.map(|table| table.columns.contains_key(column))
         };
-        // Format 1 calls the column `id`. Its new name keeps out a server of that format, which would raise no heads.
-        if has("records", "id") == Some(true) {
-            alter(&session, "ALTER TABLE records RENAME id TO subject").await?;
+        // Each format renames a column that every write uses. That keeps out a server of the one before, which would
+        // not keep the heads, the tops or the copies.
+        for (table, old, new) in [("records", "id", "subject"), ("segments", "prefix", "list")] {
+            if has(table, old) == Some(true) {
+                alter(&session, &format!("ALTER TABLE {table} RENAME {old} TO {new}")).await?;
+            }
         }
         if has("segments", "contents") == Some(false) {
             alter(&session, "ALTER TABLE segments ADD contents frozen<list<frozen<tuple<bigint, text, bigint>>>>")

@@ -72,7 +72,7 @@ impl Cql {
         };
         let directory = |more: &str, filter: &str| {
             format!(
-                "SELECT prefix, part, segment, writes, length, oldest, newest{more} FROM segments WHERE prefix IN ? {filter}"
+                "SELECT list, part, segment, writes, length, oldest, newest{more} FROM segments WHERE list IN ? {filter}"
             )
         };
         Ok(Self {
@@ -102,12 +102,12 @@ impl Cql {
             directory_of_part: select(&directory("", "AND part = ? PER PARTITION LIMIT ?")).await?,
             directory_with_contents: select(&directory(", contents", "AND part = ?")).await?,
             put_segment: prepare(
-                "INSERT INTO segments (prefix, part, segment, writes, length, oldest, newest, contents) \
+                "INSERT INTO segments (list, part, segment, writes, length, oldest, newest, contents) \
                  VALUES (?, ?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP ?",
             )
             .await?,
             delete_segment: prepare(
-                "DELETE FROM segments USING TIMESTAMP ? WHERE prefix = ? AND part = ? AND segment = ?",
+                "DELETE FROM segments USING TIMESTAMP ? WHERE list = ? AND part = ? AND segment = ?",
             )
             .await?,
             heads: select("SELECT source, newest FROM heads WHERE source IN ?").await?,

@@ -50,8 +50,9 @@ impl Cassandra {
     /// Connects to a keyspace that `platform db init` has set up.
     pub async fn open(cluster: &Cluster, redis: &Redis) -> Result<Self> {
         let (cql, tops) = (Cql::prepare(cluster.open().await?).await?, Tops::new(redis, cluster));
-        let _upkeep_will_tell = tops.rebuild(&cql, Duration::ZERO).await;
-        Ok(Self { cql, tops, coordinator: Coordinator::new(redis, &cluster.keyspace) })
+        let this = Self { cql, tops, coordinator: Coordinator::new(redis, &cluster.keyspace) };
+        this.tend_tops(Duration::ZERO).await;
+        Ok(this)
     }
 
     /// Creates the keyspace and its tables, or brings them to this release's format. It is safe to repeat.
@@ -70,6 +71,13 @@ impl Cassandra {
         Coordinator::new(redis, &cluster.keyspace).destroy().await?;
         Tops::new(redis, cluster).destroy().await?;
         cluster.destroy().await
+    }
+
+    /// Pages can do without tops, so a failure here is not the store's.
+    async fn tend_tops(&self, stint: Duration) {
+        if let Err(error) = self.tops.rebuild(&self.cql, stint).await {
+            tracing::debug!(%error, "the tops will be rebuilt later");
+        }
     }
 
     /// The highest timestamp in use. Staying above it keeps writes in order even if Redis comes back with an earlier clock.
@@ -167,11 +175,11 @@ impl Store for Cassandra {
 
     async fn maintain(&self) -> Result<()> {
         self.clock().await?;
+        self.tend_tops(Duration::from_secs(1)).await;
         while let Some((announcement, intents)) = self.coordinator.adopt().await? {
             announcement.carry_out(self.sweep(&announcement, &intents), |notices| notices).await?;
         }
-        self.coordinator.trim().await?;
-        self.tops.rebuild(&self.cql, Duration::from_secs(1)).await
+        self.coordinator.trim().await
     }
 
     /// Redis does nothing else while it locks a commit's subjects.

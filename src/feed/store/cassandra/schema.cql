@@ -23,7 +23,7 @@ CREATE TABLE IF NOT EXISTS lists (
   AND compaction = {'class': 'LeveledCompactionStrategy'};
 
 CREATE TABLE IF NOT EXISTS segments (
-    prefix blob,
+    list blob,
     part text,
     segment int,
     writes bigint,
@@ -31,7 +31,7 @@ CREATE TABLE IF NOT EXISTS segments (
     oldest bigint,
     newest bigint,
     contents frozen<list<frozen<tuple<bigint, text, bigint>>>>,
-    PRIMARY KEY (prefix, part, segment)
+    PRIMARY KEY (list, part, segment)
 ) WITH CLUSTERING ORDER BY (part ASC, segment DESC)
   AND comment = 'The directory of each list. A length of -1 is not known. contents is a copy of a small segment of subscriptions.'
   AND compaction = {'class': 'LeveledCompactionStrategy'};

@@ -4,10 +4,11 @@
 //! entries and a bound on the rest. A source that has none is bounded by the floor, the latest head that was dropped.
 //!
 //! A writer adds its entries after it has raised their heads in Cassandra, and before it commits. It removes one by
-//! raising the bound to it. Both are safe in any order, and if the write then fails. What Redis loses was thus in the
-//! heads already, and tops are used only once those have all been merged in, on the very server that is answering.
+//! raising the bound to it. Both are safe in any order, and if the write then fails. Whatever Redis loses was thus in
+//! the heads already, and a rebuild mends that by raising each bound to its head. Tops are used only when a rebuild has
+//! ended on the very server that is answering, and is the one that a mark in Cassandra names.
 //!
-//! `tops.lua` is the other half.
+//! A top is stored as `TIME KEY 0xFF … TIME`: its entries, newest first, and then its bound. `tops.lua` merges them.
 
 use std::{
     sync::{
@@ -18,6 +19,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use foldhash::HashMap;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use redis::{InfoDict, Script};
@@ -30,6 +32,8 @@ use crate::{
     runtime::redis::Redis,
 };
 
+/// The most that a top holds.
+const ENTRIES: usize = 4;
 /// Sources in one call, during which Redis does nothing else.
 const SOURCES: usize = 500;
 /// A page can do without, so it does not wait long.
@@ -79,7 +83,7 @@ struct Reading {
 
 impl Tops {
     pub fn new(redis: &Redis, cluster: &Cluster) -> Self {
-        let keys = ["tops", "heads"].map(|name| coordinator::key(&cluster.keyspace, name));
+        let keys = ["tops", "by_head"].map(|name| coordinator::key(&cluster.keyspace, name));
         Self {
             redis: redis.clone(),
             reader: redis.separate().with_timeout(PATIENCE),
@@ -109,22 +113,25 @@ impl Tops {
 
     /// Notes the entries that a write adds and removes. Their heads must have been raised.
     pub async fn note(&self, cql: &Cql, added: Vec<&Placed>, removed: Vec<&Placed>) -> Result<()> {
-        let added = added.into_iter().map(|placed| (placed, &*placed.entry.position.key));
-        let news = added.chain(removed.into_iter().map(|placed| (placed, "")));
-        let news = news.filter(|(placed, _)| placed.list.family == Family::Out);
-        let news = news.map(|(Placed { list, entry, .. }, key)| (list.name.as_bytes(), item(entry.position.time, key)));
-        let news = news.into_grouping_map().reduce(|mut items, _, item| {
-            items.extend(item);
-            items
-        });
+        let mut news = HashMap::<_, Vec<u8>>::default();
+        // One more entry than a top holds gives its bound.
+        for (source, positions) in by_source(added) {
+            let newest = positions.into_iter().k_largest(ENTRIES + 1);
+            news.entry(source).or_default().extend(newest.flat_map(|position| item(position.time, &position.key)));
+        }
+        for (source, positions) in by_source(removed) {
+            let newest = positions.into_iter().max().into_iter();
+            news.entry(source).or_default().extend(newest.flat_map(|position| item(position.time, "")));
+        }
         if news.is_empty() {
             return Ok(());
         }
-        // A rebuild that is later than this will find the heads. If the current one is in another Redis, as it may be
+        // A rebuild that is later than this will find the heads. If the current one is on another server, as it may be
         // for a while in a failover, it has missed them, and a higher mark makes it start again.
         let current = cql.mark(CURRENT).await?;
         for news in Vec::from_iter(news).chunks(SOURCES) {
-            let noted_in = serde_json::from_str(&self.merge(("", ""), news).await?).map_or(0, |state: State| state.id);
+            let (text, server) = self.merge(None, news).await?;
+            let noted_in = State::on(&server, &text).map_or(0, |state| state.id);
             if noted_in != current {
                 cql.raise_mark(CURRENT, noted_in.max(current + 1)).await?;
             }
@@ -175,20 +182,34 @@ impl Tops {
         let server: String = info.get("run_id").context("Redis has no run_id")?;
         let mut found = found.into_iter();
         let text = String::from_utf8(found.next().flatten().unwrap_or_default())?;
-        let state = serde_json::from_str(&text).ok().filter(|state: &State| state.server == server);
+        let state = State::on(&server, &text);
         let floor = found.next().flatten().map_or(Ok(Time::MIN), |floor| time(&floor))?;
         Ok(Reading { text, state, server, floor, tops: found.collect() })
     }
 
     /// Merges in `news` and moves on to `state`, unless another process has changed the one that was `seen`.
     async fn advance(&self, seen: &str, state: &State, news: &[(&[u8], Vec<u8>)]) -> Result<bool> {
-        Ok(self.merge((seen, &to_json(state)), news).await? == seen)
+        Ok(self.merge(Some((seen, state)), news).await?.0 == seen)
     }
 
-    /// Gives the state as it was.
-    async fn merge(&self, (expected, successor): (&str, &str), news: &[(&[u8], Vec<u8>)]) -> Result<String> {
-        self.redis.run(SCRIPT.key(&self.keys).arg(self.most).arg(expected).arg(successor).arg(news)).await
+    /// Gives the state as it was, and the server.
+    async fn merge(&self, step: Option<(&str, &State)>, news: &[(&[u8], Vec<u8>)]) -> Result<(String, String)> {
+        let step = step.map(|(seen, state)| (seen, to_json(state))).unwrap_or_default();
+        self.redis.run(SCRIPT.key(&self.keys).arg((self.most, ENTRIES)).arg(step).arg(news)).await
     }
+}
+
+impl State {
+    /// What `text` says, if it is about this `server`.
+    fn on(server: &str, text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok().filter(|state: &Self| state.server == server)
+    }
+}
+
+/// The positions of those entries that sources show their subscribers.
+fn by_source(entries: Vec<&Placed>) -> impl Iterator<Item = (&[u8], Vec<&Position>)> {
+    let shown = entries.into_iter().filter(|placed| placed.list.family == Family::Out);
+    shown.map(|placed| (placed.list.name.as_bytes(), &placed.entry.position)).into_group_map().into_iter()
 }
 
 fn item(time: Time, key: &str) -> Vec<u8> {
