@@ -27,8 +27,14 @@ const FEW_HEADS: usize = 128;
 
 impl Loader {
     /// Merges `lanes`, filling their gaps. Later calls on the same lanes must not go back to a newer `before`.
-    pub async fn merge(&self, lanes: &mut [Lane], before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
-        let (mut surveys, mut round) = (Surveys::default(), 0);
+    pub async fn merge(
+        &self,
+        mut surveys: Surveys,
+        lanes: &mut [Lane],
+        before: Option<&Position>,
+        wanted: usize,
+    ) -> Result<Vec<Route>> {
+        let mut round = 0;
         loop {
             let mut gaps = match merge(lanes, before, wanted) {
                 Ok(routes) => return Ok(routes),
@@ -117,7 +123,7 @@ impl Loader {
 }
 
 /// The entries that each of so many `lanes` takes.
-pub(super) fn share(wanted: usize, lanes: usize) -> usize {
+fn share(wanted: usize, lanes: usize) -> usize {
     let entries = (ENTRIES_PER_WANTED * wanted).clamp(ENTRIES_PER_ROUND.0, ENTRIES_PER_ROUND.1);
     (entries / lanes).clamp(2, LONGEST_FIRST_RUN.max(wanted))
 }

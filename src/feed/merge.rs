@@ -46,7 +46,6 @@ pub trait Lanes {
 }
 
 /// A lane that owns what it knows, so that it can wait for the store.
-#[derive(Clone)]
 pub struct Lane {
     pub list: List,
     pub since: Time,

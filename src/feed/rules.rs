@@ -22,6 +22,8 @@ pub(super) struct Step {
     pub subject: Subject,
     pub verb: Verb,
     pub origin: Origin,
+    /// Its subject's key was made up for it.
+    is_generated: bool,
 }
 
 #[derive(Debug)]
@@ -38,10 +40,11 @@ pub(super) enum Verb {
 
 impl Step {
     pub fn new(subject: Subject, verb: Verb) -> Self {
-        Self { subject, verb, origin: Origin::default() }
+        Self { subject, verb, origin: Origin::default(), is_generated: false }
     }
 
     pub fn of(operation: Operation, origin: Origin) -> Self {
+        let is_generated = matches!(&operation, Operation::Event(event) if event.key.is_none());
         let put = |record: Record| (record.subject(), Verb::Put(Arc::new(record)));
         let (subject, verb) = match operation {
             Operation::Event(mut event) => {
@@ -58,7 +61,7 @@ impl Step {
             Operation::DeleteObject(Delete { key, cascade }) => (Subject::Object(key), Verb::Delete { cascade }),
             Operation::EraseTimeline(erased) => (Subject::Timeline(erased.timeline), Verb::Delete { cascade: true }),
         };
-        Self { subject, verb, origin }
+        Self { subject, verb, origin, is_generated }
     }
 }
 
@@ -133,6 +136,11 @@ impl Batch {
             _ => None,
         });
         events.flat_map(|event| lists(event))
+    }
+
+    /// The subjects whose keys were generated, and which therefore have no record.
+    pub fn generated(&self) -> impl Iterator<Item = &Subject> {
+        self.steps().filter(|step| step.is_generated).map(|step| &step.subject)
     }
 
     /// How many ticks of the store's clock the batch uses: one for each step.

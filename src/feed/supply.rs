@@ -10,6 +10,7 @@ use super::{
     list::Family,
     loader::Loader,
     merge::{Lane, Route},
+    survey::Surveys,
     walk::Source,
 };
 use crate::model::{Key, Position};
@@ -41,12 +42,13 @@ impl Supply for Loader {
     type Card = Arc<Card>;
 
     async fn routes(&self, course: &mut Course<'_>, before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
+        let mut surveys = Surveys::default();
         let lanes = match (course.lanes.take(), course.source) {
             (Some(lanes), _) => lanes,
             (None, Source::Timeline(name)) => match self.cache.timeline(name, before, wanted) {
                 Timeline::Merged(routes) => return Ok(routes),
                 Timeline::Lanes(lanes) => lanes,
-                Timeline::Unknown => self.follows(name).await?,
+                Timeline::Unknown => self.surveyed_follows(&mut surveys, name, before, wanted).await?,
             },
             (None, Source::Subevents(parent)) => {
                 let parent = Family::Subevents.of(parent);
@@ -56,7 +58,7 @@ impl Supply for Loader {
             }
             (None, Source::All) => self.lanes([Family::All.only()]),
         };
-        self.merge(course.lanes.insert(lanes), before, wanted).await
+        self.merge(surveys, course.lanes.insert(lanes), before, wanted).await
     }
 
     async fn cards(&self, names: &[Name]) -> Result<Vec<Arc<Card>>> {

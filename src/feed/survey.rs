@@ -5,13 +5,12 @@ use itertools::Itertools;
 
 use super::{
     flights::Cargo,
-    gaps::share,
     list::{Family, Position},
     loader::Loader,
     merge::{Gap, Lane, Run},
     store::{Heads, Top},
 };
-use crate::model::Key;
+use crate::model::{Key, Time};
 
 /// With over so many sources for each entry that is wanted, most give one entry or none.
 const SOURCES_PER_WANTED: usize = 2;
@@ -26,6 +25,30 @@ pub struct Surveys {
 }
 
 impl Loader {
+    /// The lanes of a timeline that is not cached, surveyed if the store can do that. The timeline's own list has no top,
+    /// so it is opened meanwhile, which often leaves nothing to open later.
+    pub(super) async fn surveyed_follows(
+        &self,
+        made: &mut Surveys,
+        timeline: &Key,
+        before: Option<&Position>,
+        wanted: usize,
+    ) -> Result<Vec<Lane>> {
+        let mut own = self.lanes([Family::Own.of(timeline)]);
+        if self.store.heads().is_none() || !own[0].is_unread() {
+            return self.follows(timeline).await;
+        }
+        let surveyed = async {
+            let mut lanes = self.follows(timeline).await?;
+            let unknown = lanes.iter().positions(|lane| lane.head == Time::MAX).map(Gap::unread).collect_vec();
+            self.survey(made, &mut lanes, &unknown, before, wanted).await.map(|_| lanes)
+        };
+        let gaps = [Gap::unread(0)];
+        let (mut lanes, ()) = tokio::try_join!(surveyed, self.fill(&mut own, &gaps, before, wanted, wanted))?;
+        lanes[0] = own.remove(0);
+        Ok(lanes)
+    }
+
     /// Makes the next survey that could spare opening what a merge `lacks`, and says whether there was one.
     pub(super) async fn survey(
         &self,
@@ -39,22 +62,14 @@ impl Loader {
         let Some(store) = self.store.heads().filter(|_| is_many(lanes.len())) else { return Ok(false) };
         let is_source = |lane: usize| lanes[lane].list.family == Family::Out;
         let unread = lacks.iter().map(|gap| gap.lane).filter(|&lane| lanes[lane].is_unread());
-        let (sources, own): (Vec<_>, Vec<_>) = unread.partition(|&lane| is_source(lane));
+        let sources = unread.filter(|&lane| is_source(lane)).collect_vec();
 
         // Tops are kept beside the journal, so they are out of reach when that is.
         if !made.has_tops && !sources.is_empty() && self.cache.view().is_some() {
             (made.has_tops, made.sources) = (true, sources.len());
-            // The timeline's own list has no top. It is opened meanwhile, which often leaves nothing to open later.
-            let mut opened = own.iter().map(|&lane| lanes[lane].clone()).collect_vec();
-            let (gaps, share) = ((0..own.len()).map(Gap::unread).collect_vec(), share(wanted, lanes.len()));
-            let open = async {
-                if own.is_empty() { Ok(()) } else { self.fill(&mut opened, &gaps, before, wanted, share).await }
-            };
             // Any source may have an entry just below a cursor.
             let best = before.map_or(wanted, |_| sources.len());
-            tokio::try_join!(open, self.read_tops(store, lanes, sources, best))?;
-            own.into_iter().zip(opened).for_each(|(lane, opened)| lanes[lane] = opened);
-            return Ok(true);
+            return self.read_tops(store, lanes, sources, best).await.map(|()| true);
         }
 
         if made.has_heads || !sources.iter().any(|&lane| lanes[lane].is_vague) {

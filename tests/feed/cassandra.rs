@@ -52,17 +52,24 @@ async fn a_newer_format_is_refused() {
 }
 
 /// Makes the directory as it is before format 3.
-async fn drop_contents(session: &Session) {
-    let rows = "SELECT JSON list AS prefix, part, segment, writes, length, oldest, newest FROM segments";
+async fn make_directory_old(session: &Session) {
+    type Row = (Vec<u8>, String, i32, i64, i64, i64, i64);
+    let rows = "SELECT list, part, segment, writes, length, oldest, newest FROM segments";
     let rows = session.query_unpaged(rows, ()).await.unwrap().into_rows_result().unwrap();
     let table = "CREATE TABLE segments (prefix blob, part text, segment int, writes bigint, length bigint, oldest bigint, \
                  newest bigint, PRIMARY KEY (prefix, part, segment)) WITH CLUSTERING ORDER BY (part ASC, segment DESC)";
     for cql in ["DROP TABLE segments", table] {
         session.query_unpaged(cql, ()).await.unwrap();
     }
-    let insert = session.prepare("INSERT INTO segments JSON ? USING TIMESTAMP 1").await.unwrap();
-    for row in rows.rows::<(&str,)>().unwrap() {
-        session.execute_unpaged(&insert, row.unwrap()).await.unwrap();
+    let insert = "INSERT INTO segments (prefix, part, segment, writes, length, oldest, newest) \
+                  VALUES (?, ?, ?, ?, ?, ?, ?) USING TIMESTAMP 1";
+    let insert = session.prepare(insert).await.unwrap();
+    for mut row in rows.rows::<Row>().unwrap().map(Result::unwrap) {
+        if let Some(index) = ["own", "out", "dependents"].iter().position(|part| row.1 == *part) {
+            row.0.push(index as u8 + 1);
+            row.1.clear();
+        }
+        session.execute_unpaged(&insert, row).await.unwrap();
     }
 }
 
@@ -70,8 +77,10 @@ async fn drop_contents(session: &Session) {
 async fn a_keyspace_of_format_2_opens_whole_after_a_migration_that_keeps_its_old_writers_out() {
     let site = Site::on(STORE).await;
     add_sources(&site, 50).await;
+    site.pipe("feed import -", lines([json!({"event": {"key": "by", "objects": {"by": "ada"}}})])).await.ok();
     let (session, before) = (site.cassandra().await, site.serve().await.timeline("home").await);
-    drop_contents(&session).await;
+    let rows = number(&session, "SELECT count(*) FROM segments").await;
+    make_directory_old(&session).await;
     for cql in ["TRUNCATE meta", "INSERT INTO meta (name, value) VALUES ('format', 2) USING TIMESTAMP 2"] {
         session.query_unpaged(cql, ()).await.unwrap();
     }
@@ -81,7 +90,11 @@ async fn a_keyspace_of_format_2_opens_whole_after_a_migration_that_keeps_its_old
 
     site.run("db init").await.ok();
     assert!(session.execute_unpaged(&old_write, ()).await.is_err());
+    assert_eq!(number(&session, "SELECT count(*) FROM segments").await, rows);
     let api = site.serve().await;
+    assert_eq!(api.timeline("7").await, ["new7", "old7"]);
+    api.delete("/v1/objects/ada").await.is(204);
+    api.get("/v1/events/by").await.is(404);
     assert_eq!((before.len(), api.timeline("home").await), (100, before));
     api.delete("/v1/timelines/home/subscriptions/0").await.is(204);
     assert_eq!(api.timeline("home").await.len(), 98);
@@ -92,7 +105,7 @@ async fn a_keyspace_of_format_1_opens_whole_after_a_migration_that_keeps_its_old
     let site = Site::on(STORE).await;
     add_sources(&site, 200).await;
     let (session, exported) = (site.cassandra().await, site.run("feed export").await.ok());
-    drop_contents(&session).await;
+    make_directory_old(&session).await;
     for cql in [
         "DROP TABLE heads",
         "ALTER TABLE records RENAME subject TO id",
@@ -146,6 +159,22 @@ async fn servers_that_write_to_a_busy_segment_at_once_count_all_its_writes() {
     assert_eq!(number(&session, "SELECT min(writes) FROM segments").await, 300);
     tokio::join!(write(&servers[0]), write(&servers[1]));
     assert_eq!(number(&session, "SELECT min(writes) FROM segments").await, 900);
+}
+
+#[tokio::test]
+async fn a_writer_finds_the_open_segment_of_a_list_whose_directory_comes_after_a_long_one() {
+    let site = Site::on(STORE).await;
+    let (session, api) = (site.cassandra().await, site.serve().await);
+    let post = async || api.post(json!({"timelines": ["t"]})).await;
+    post().await;
+    // The object `t` has many segments of dependents, whose rows come first in the partition.
+    for segment in 0..20 {
+        let row = format!("(0x0174ff, 'dependents', {segment}, 1, 1, 0, 0)");
+        let insert = format!("INSERT INTO segments (list, part, segment, writes, length, oldest, newest) VALUES {row}");
+        session.query_unpaged(insert, ()).await.unwrap();
+    }
+    post().await;
+    assert_eq!(number(&session, "SELECT writes FROM segments WHERE list = 0x0174ff AND part = 'own'").await, 2);
 }
 
 #[tokio::test]

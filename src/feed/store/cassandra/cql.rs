@@ -39,6 +39,7 @@ pub struct Cql {
     pub delete_entry: PreparedStatement,
     pub summarize: PreparedStatement,
     pub directory: Select,
+    pub start_of_directory: Select,
     pub directory_of_part: Select,
     pub directory_with_contents: Select,
     pub put_segment: PreparedStatement,
@@ -99,6 +100,7 @@ impl Cql {
             summarize: prepare("SELECT count(*), min(time), max(time) FROM lists WHERE list = ? AND segment = ?")
                 .await?,
             directory: select(&directory("", "")).await?,
+            start_of_directory: select(&directory("", "PER PARTITION LIMIT ?")).await?,
             directory_of_part: select(&directory("", "AND part = ? PER PARTITION LIMIT ?")).await?,
             directory_with_contents: select(&directory(", contents", "AND part = ?")).await?,
             put_segment: prepare(

@@ -6,7 +6,7 @@
 use anyhow::Result;
 use bytes::Bytes;
 use foldhash::HashMap;
-use itertools::{Either, Itertools};
+use itertools::{Either, Itertools, izip};
 use scylla::value::{CqlValue, MaybeUnset};
 
 use super::{
@@ -21,7 +21,9 @@ use crate::{
 /// The mark of the highest timestamp in use.
 pub const CLOCK: &str = "clock";
 /// The latest segments of a list that a writer looks at, and counts if they were sealed without it.
-const RECENT_SEGMENTS: i32 = 4;
+const RECENT_SEGMENTS: u8 = 4;
+/// A shared partition is read at one go if it has fewer rows than this.
+const SHARED_ROWS: u8 = 16;
 /// Bounds the memory of a bulk write.
 const COPIES_AT_ONCE: usize = 400;
 const UNKNOWN: Summary = (-1, i64::MIN, i64::MAX);
@@ -50,7 +52,7 @@ pub struct Segment {
 
 type Row = (Bytes, String, i32, Option<i64>, i64, i64, i64);
 
-fn prefix(row: &Row) -> &Bytes {
+fn partition(row: &Row) -> &Bytes {
     &row.0
 }
 
@@ -87,8 +89,26 @@ impl Update {
 
 /// The last few segments of each list that has any, latest first.
 pub async fn recent<'a>(cql: &Cql, lists: Vec<&'a List>) -> Result<HashMap<&'a List, Vec<Segment>>> {
-    let query = (&cql.directory_of_part, &[CqlValue::Int(RECENT_SEGMENTS)][..]);
-    read(cql, query, lists, prefix, |row| Ok(Segment::from(row))).await
+    let one_by_one = async |lists| {
+        let query = (&cql.directory_of_part, &[CqlValue::Int(RECENT_SEGMENTS.into())][..]);
+        read(cql, query, lists, partition, |row| Ok(Segment::from(row))).await
+    };
+    let (sharing, others): (Vec<_>, Vec<_>) = lists.into_iter().partition(|list| shared(&list.prefix()).is_some());
+    let (partitions, parts): (Vec<_>, Vec<_>) = sharing.iter().map(|list| address(list)).unzip();
+    let query = (&cql.start_of_directory, &[CqlValue::Int(SHARED_ROWS.into())][..]);
+    let together = cql.select(query, &partitions, partition, |rows| Ok(rows.to_vec()));
+    let (together, mut found) = tokio::try_join!(together, one_by_one(others))?;
+    let mut crowded = Vec::new();
+    for (list, part, rows) in izip!(sharing, parts, together) {
+        let segments = rows.iter().filter(|row| row.1 == part).take(RECENT_SEGMENTS.into());
+        match segments.map(Segment::from).collect_vec() {
+            _ if rows.len() == usize::from(SHARED_ROWS) => crowded.push(list),
+            segments if segments.is_empty() => {}
+            segments => drop(found.insert(list, segments)),
+        }
+    }
+    found.extend(one_by_one(crowded).await?);
+    Ok(found)
 }
 
 /// All the segments of each list that has any.
@@ -106,17 +126,17 @@ async fn read<'a, T: cql::Row, U>(
     cql: &Cql,
     (select, rest): (&Select, &[CqlValue]),
     lists: Vec<&'a List>,
-    prefix: fn(&T) -> &Bytes,
+    partition: fn(&T) -> &Bytes,
     each: fn(&T) -> Result<U>,
 ) -> Result<HashMap<&'a List, Vec<U>>> {
     let read_part = async |(part, lists): (&str, Vec<&'a List>)| {
         let rest = [&[CqlValue::Text(part.into())], rest].concat();
-        let prefixes = lists.iter().map(|list| list.prefix()).collect_vec();
+        let partitions = lists.iter().map(|list| address(list).0).collect_vec();
         let found: Vec<Vec<U>> =
-            cql.select((select, &rest), &prefixes, prefix, |rows| rows.iter().map(each).collect()).await?;
+            cql.select((select, &rest), &partitions, partition, |rows| rows.iter().map(each).collect()).await?;
         Ok(lists.into_iter().zip(found).filter(|(_, segments)| !segments.is_empty()))
     };
-    let by_part = lists.into_iter().into_group_map_by(|list| part(list));
+    let by_part = lists.into_iter().into_group_map_by(|list| address(list).1);
     Ok(all(by_part.into_iter().map(read_part)).await?.into_iter().flatten().collect())
 }
 
@@ -127,7 +147,7 @@ pub async fn parts(cql: &Cql, lists: &[List]) -> Result<Vec<Vec<Part>>> {
         length: rows.iter().filter_map(|row| Segment::from(row).length).sum(),
     };
     let parts = |rows: &[Row]| Ok(rows.chunk_by(|a, b| a.1 == b.1).map(part).filter(|part| part.length > 0).collect());
-    cql.select((&cql.directory, &[]), &lists.iter().map(List::prefix).collect_vec(), prefix, parts).await
+    cql.select((&cql.directory, &[]), &lists.iter().map(List::prefix).collect_vec(), partition, parts).await
 }
 
 /// Writes the rows, and raises the mark that keeps later timestamps above `stamp` whatever happens to Redis.
@@ -149,11 +169,12 @@ async fn write_rows(cql: &Cql, updates: &[Update], stamp: i64) -> Result<()> {
         updates.iter().partition_map(|&Update { place: (ref list, segment), writes, count, sealed }| {
             let ((length, oldest, newest), contents) =
                 count.then(|| counts.next()).flatten().unwrap_or((UNKNOWN, None));
+            let (partition, part) = address(list);
             if length == 0 && sealed {
-                return Either::Right((stamp, list.prefix(), part(list), segment));
+                return Either::Right((stamp, partition, part, segment));
             }
             let (writes, contents) = (MaybeUnset::from_option(writes), MaybeUnset::from_option(contents));
-            Either::Left((list.prefix(), part(list), segment, writes, length, oldest, newest, contents, stamp))
+            Either::Left((partition, part, segment, writes, length, oldest, newest, contents, stamp))
         });
     tokio::try_join!(cql.write_rows(&cql.put_segment, put), cql.write_rows(&cql.delete_segment, deleted)).map(drop)
 }
@@ -176,6 +197,19 @@ async fn count(
     Ok((counted.map_or(UNKNOWN, summary), update.is_copied().then(Contents::new)))
 }
 
-fn part(list: &List) -> &str {
-    list.part.as_deref().unwrap_or_default()
+/// The partition and the part under which a list's rows are.
+fn address(list: &List) -> (Vec<u8>, &str) {
+    let prefix = list.prefix();
+    match shared(&prefix) {
+        Some((partition, part)) => (partition.into(), part),
+        None => (prefix, list.part.as_deref().unwrap_or_default()),
+    }
+}
+
+/// The same for the list with this prefix, if it shares a partition. A post is usually in three lists of its author's,
+/// and then reads and writes one partition here.
+pub fn shared(prefix: &[u8]) -> Option<(&[u8], &'static str)> {
+    let (&last, partition) = prefix.split_last()?;
+    let parts = [(Family::Own, "own"), (Family::Out, "out"), (Family::Dependents, "dependents")];
+    parts.into_iter().find(|(family, _)| *family as u8 == last).map(|(_, part)| (partition, part))
 }

@@ -5,10 +5,9 @@
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::{cql::Cql, records};
+use super::cql::Cql;
 use crate::{
     feed::store::{Entry, Family, List},
     model::{Key, Time},
@@ -38,13 +37,4 @@ pub async fn raise(cql: &Cql, entries: Vec<(&List, &Entry)>) -> Result<()> {
     // Between equal timestamps the greater bytes win, which in one millisecond are the later time.
     let rows = newest.max().into_iter().map(|(source, micros)| (source, micros, micros.div_euclid(1000)));
     cql.write_rows(&cql.put_head, rows.collect()).await
-}
-
-/// Raises the heads for everything that is stored.
-pub async fn rebuild(cql: &Cql) -> Result<()> {
-    let mut chunks = records::dump(cql).map_ok(|record| record.entries()).try_chunks(2_000);
-    while let Some(entries) = chunks.try_next().await.map_err(|error| error.1)? {
-        raise(cql, entries.iter().flatten().map(|(list, entry)| (list, entry)).collect()).await?;
-    }
-    Ok(())
 }

@@ -11,6 +11,7 @@ mod cql;
 mod directory;
 mod entries;
 mod heads;
+mod migration;
 mod packing;
 mod plan;
 mod records;
@@ -59,9 +60,8 @@ impl Cassandra {
     pub async fn create(cluster: &Cluster) -> Result<()> {
         let (session, format) = cluster.create().await?;
         let cql = Cql::prepare(session).await?;
-        if format == Some(1) {
-            tracing::info!("migrating the keyspace, which reads all of it");
-            heads::rebuild(&cql).await?;
+        if let Some(format) = format {
+            migration::migrate(&cql, format).await?;
         }
         cluster::mark_current(&cql.session).await
     }
@@ -87,14 +87,18 @@ impl Cassandra {
 
     async fn write(&self, announcement: &Announcement<'_>, batch: &Batch) -> Result<Decision> {
         let expected: HashSet<_> = batch.destinations().collect();
+        let generated: HashSet<_> = batch.generated().collect();
+        let may_exist = batch.subjects.iter().filter(|subject| !generated.contains(subject)).cloned().collect_vec();
         let (rows, parts, mut segments, floor) = tokio::try_join!(
-            records::read(&self.cql, &batch.subjects),
+            records::read(&self.cql, &may_exist),
             directory::parts(&self.cql, &batch.counted),
             directory::recent(&self.cql, expected.iter().collect()),
             self.clock()
         )?;
         let start = announcement.start(floor).await?;
-        let stored = rows.iter().map(|row| Some(row.as_ref()?.stored.clone())).collect();
+        let rows: HashMap<_, _> =
+            may_exist.iter().zip(rows).filter_map(|(subject, row)| Some((subject, row?))).collect();
+        let stored = batch.subjects.iter().map(|subject| Some(rows.get(subject)?.stored.clone())).collect();
         let decision = batch.decide(stored, parts.iter().map(|parts| total(parts)).collect(), Time::from_micros(start));
         if decision.changes.is_empty() {
             return Ok(decision);
@@ -107,10 +111,8 @@ impl Cassandra {
         segments.retain(|list, _| changed.contains(list));
         segments.extend(directory::recent(&self.cql, unread).await?);
         let mut plan = Plan::new(segments);
-        let rows: HashMap<_, _> = batch.subjects.iter().zip(&rows).collect();
         for change in &decision.changes {
-            let before = rows.get(&change.subject).and_then(|row| row.as_ref());
-            plan.change(change.subject.clone(), before, change.after.clone());
+            plan.change(change.subject.clone(), rows.get(&change.subject), change.after.clone());
         }
         announcement.intend(to_json(&(plan.intents(), &decision.notices))).await?;
         plan.run(&self.cql, &self.tops, announcement, start + batch.ticks()).await?;

@@ -4,25 +4,24 @@
 local tops, by_head = KEYS[1], KEYS[2]
 local most, entries, expected, successor = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local FLOOR, STATE, DIGITS = '\255floor', '\255state', 20
+-- Finds the place of an entry that is one too many.
+local SURPLUS = '^' .. string.rep('[^\255]+\255', entries) .. '()[^\255]+\255'
 
-local function time(item) return string.sub(item, 1, DIGITS) end
-local function is_later(a, b) return time(a) > time(b) end
+local function time(text, at) return string.sub(text, at, at + DIGITS - 1) end
 
--- The top that allows for all the items of `text`: the entries that are surely the newest, then a bound on the rest.
-local function merged(text)
-  local rest, items, seen = '', {}, {}
-  for item in string.gmatch(text, '[^\255]+') do
-    if #item == DIGITS then
-      if item > rest then rest = item end
-    elseif not seen[item] then
-      seen[item], items[#items + 1] = true, item
-    end
+-- The top that allows for one more item. An entry takes its place by time, and a bound cuts off what is not later.
+local function with(top, item)
+  local at, is_bound = 1, #item == DIGITS
+  while true do
+    local here, parting = time(top, at), string.find(top, '\255', at, true)
+    if here < time(item, 1) or (is_bound and here == item) then break end
+    if not parting or string.sub(top, at, parting - 1) == item then return top end
+    at = parting + 1
   end
-  table.sort(items, is_later)
-  if items[entries + 1] and is_later(items[entries + 1], rest) then rest = time(items[entries + 1]) end
-  while #items > 0 and not is_later(items[#items], rest) do items[#items] = nil end
-  items[#items + 1] = rest
-  return table.concat(items, '\255')
+  if is_bound then return string.sub(top, 1, at - 1) .. item end
+  top = string.sub(top, 1, at - 1) .. item .. '\255' .. string.sub(top, at)
+  local surplus = string.match(top, SURPLUS)
+  return surplus and with(top, time(top, surplus)) or top
 end
 
 -- A write that has begun must not be refused for want of memory: see `coordinator.lua`.
@@ -37,10 +36,11 @@ end
 local floor = redis.call('HGET', tops, FLOOR) or string.rep('0', DIGITS)
 for i = 5, #ARGV, 2 do
   local old = redis.call('HGET', tops, ARGV[i]) or floor
-  local top = merged(old .. '\255' .. ARGV[i + 1])
+  local top = old
+  for item in string.gmatch(ARGV[i + 1], '[^\255]+') do top = with(top, item) end
   if top ~= old then
     redis.call('HSET', tops, ARGV[i], top)
-    redis.call('ZADD', by_head, time(top), ARGV[i])
+    redis.call('ZADD', by_head, time(top, 1), ARGV[i])
   end
 end
 
@@ -50,7 +50,7 @@ if excess > 0 then
   local oldest = redis.call('ZPOPMIN', by_head, excess)
   for i = 1, #oldest, 2 do
     local top = redis.call('HGET', tops, oldest[i])
-    if top and is_later(top, floor) then floor = time(top) end
+    if top and time(top, 1) > floor then floor = time(top, 1) end
     redis.call('HDEL', tops, oldest[i])
   end
   redis.call('HSET', tops, FLOOR, floor)
