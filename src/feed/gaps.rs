@@ -29,7 +29,7 @@ impl Loader {
     /// Merges `lanes`, filling their gaps. Later calls on the same lanes must not go back to a newer `before`.
     pub async fn merge(
         &self,
-        mut surveys: Surveys,
+        surveys: &mut Surveys,
         lanes: &mut [Lane],
         before: Option<&Position>,
         wanted: usize,
@@ -40,7 +40,7 @@ impl Loader {
                 Ok(routes) => return Ok(routes),
                 Err(gaps) => gaps,
             };
-            if self.survey(&mut surveys, lanes, &gaps, before, wanted).await? {
+            if self.survey(surveys, lanes, &gaps, before, wanted).await? {
                 continue;
             }
             if round >= 2 {

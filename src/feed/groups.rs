@@ -206,7 +206,7 @@ impl Feed {
                 break;
             }
             let shown = members.iter().take(EVENTS).map(|&(_, card)| card.clone()).collect_vec();
-            let events = printed(&gather(loader, &shown).await?, paging.audience);
+            let events = printed(&gather(loader, &shown, None).await?, paging.audience);
             let actors = members.iter().flat_map(|(_, card)| grouping.actors(card)).unique().collect_vec();
             let names = actors.iter().take(ACTORS).map(|&key| Name::Object(key.clone())).collect_vec();
             let objects = loader.cards(&names).await?;

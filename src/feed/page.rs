@@ -12,7 +12,7 @@ use super::{
     loader::Loader,
     merge::{lines, warm},
     print::{gather, print, printed},
-    supply::Supply,
+    supply::{Objects, Supply},
     walk::{Filter, STRIDE, Source, Walk},
 };
 use crate::model::{Invalid, Key, limits::PAGE};
@@ -119,11 +119,12 @@ async fn build<S: Supply>(
 ) -> Result<Page> {
     let Paging { limit, audience, ref cursor, ref filter } = *paging;
     let (mut json, mut walk) = (String::from(OPENING), Walk::new(supply, source, filter, cursor.clone()));
+    walk.objects = Some(Objects::<S>::default());
     let (mut count, mut newest, mut last) = (0, None, None);
     let (next, events, cards) = loop {
         // One more than fits tells whether this is the last page.
         let (positions, found) = walk.next((limit - count).min(STRIDE) + 1).await?;
-        let cards = gather(supply, &found[..found.len().min(limit - count)]).await?;
+        let cards = gather(supply, &found[..found.len().min(limit - count)], walk.objects.as_ref()).await?;
         let events = print(&mut json, count, &cards, audience);
         count += events.len();
         newest = newest.or_else(|| positions.first().cloned());
@@ -158,5 +159,5 @@ pub async fn event(loader: &Loader, key: &Key) -> Result<Option<String>> {
     if !cards[0].is_event() {
         return Ok(None);
     }
-    Ok(Some(printed(&gather(loader, &cards).await?, Audience::Trusted)))
+    Ok(Some(printed(&gather(loader, &cards, None).await?, Audience::Trusted)))
 }

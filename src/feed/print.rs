@@ -7,13 +7,13 @@ use itertools::Itertools;
 
 use super::{
     cache::Name,
-    card::{Audience, Card, comma},
-    supply::Supply,
+    card::{Audience, Card, Hole, comma},
+    supply::{Objects, Supply},
 };
 use crate::model::limits::PAGE_BYTES;
 
 /// The cards that [`print`] takes: each event and its objects, then each of its previews and, if that holds, its objects.
-pub async fn gather<S: Supply>(supply: &S, events: &[S::Card]) -> Result<Vec<S::Card>> {
+pub async fn gather<S: Supply>(supply: &S, events: &[S::Card], at_hand: Option<&Objects<S>>) -> Result<Vec<S::Card>> {
     let previews = events.iter().flat_map(|event| &event.preview).map(|route| Name::Event(route.position.key.clone()));
     let previews = supply.cards(&previews.collect_vec()).await?;
     let (mut previews, mut shown) = (previews.iter(), Vec::with_capacity(events.len() + previews.len()));
@@ -23,12 +23,13 @@ pub async fn gather<S: Supply>(supply: &S, events: &[S::Card]) -> Result<Vec<S::
             shown.push((card, if card.confirms(route) { card.objects() } else { &[] }));
         }
     }
-    let objects = shown.iter().flat_map(|(_, objects)| *objects).map(|hole| hole.object.clone()).collect_vec();
-    let mut objects = supply.cards(&objects).await?.into_iter();
+    let at_hand = |hole: &Hole| at_hand?.get(&hole.object);
+    let lacking = shown.iter().flat_map(|(_, objects)| *objects).filter(|hole| at_hand(hole).is_none());
+    let mut objects = supply.cards(&lacking.map(|hole| hole.object.clone()).collect_vec()).await?.into_iter();
     let mut cards = Vec::with_capacity(shown.len() + objects.len());
     for (card, wanted) in shown {
         cards.push(card.clone());
-        cards.extend(objects.by_ref().take(wanted.len()));
+        cards.extend(wanted.iter().filter_map(|hole| at_hand(hole).cloned().or_else(|| objects.next())));
     }
     Ok(cards)
 }

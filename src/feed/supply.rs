@@ -3,6 +3,7 @@
 use std::{future::pending, ops::Deref, sync::Arc};
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 use super::{
     cache::{Lent, Name, Timeline, View},
@@ -26,7 +27,12 @@ pub struct Course<'a> {
     pub kind: Option<&'a Key>,
     /// Once anything has to be loaded, a walk keeps its own lanes, so writes cannot make it start over.
     pub lanes: Option<Vec<Lane>>,
+    /// Objects that the events of the latest routes are likely to have, if the store could tell.
+    pub objects: Vec<Key>,
 }
+
+/// The cards of objects that were loaded along with their events, which spares a page a round trip.
+pub type Objects<S> = HashMap<Name, <S as Supply>::Card>;
 
 pub trait Supply {
     type Card: Deref<Target = Card> + Clone;
@@ -58,7 +64,9 @@ impl Supply for Loader {
             }
             (None, Source::All) => self.lanes([Family::All.only()]),
         };
-        self.merge(surveys, course.lanes.insert(lanes), before, wanted).await
+        let routes = self.merge(&mut surveys, course.lanes.insert(lanes), before, wanted).await;
+        course.objects = surveys.objects;
+        routes
     }
 
     async fn cards(&self, names: &[Name]) -> Result<Vec<Arc<Card>>> {

@@ -14,6 +14,8 @@ use crate::model::{Key, Time};
 
 /// With over so many sources for each entry that is wanted, most give one entry or none.
 const SOURCES_PER_WANTED: usize = 2;
+/// The most objects that are loaded on a top's word, for each entry that is wanted.
+const OBJECTS_PER_WANTED: usize = 4;
 
 /// The surveys of one merge, each made at most once.
 #[derive(Default)]
@@ -22,6 +24,8 @@ pub struct Surveys {
     has_heads: bool,
     /// The most sources that one has taken in.
     pub sources: usize,
+    /// Objects that the first page is likely to show.
+    pub objects: Vec<Key>,
 }
 
 impl Loader {
@@ -69,7 +73,9 @@ impl Loader {
             (made.has_tops, made.sources) = (true, sources.len());
             // Any source may have an entry just below a cursor.
             let best = before.map_or(wanted, |_| sources.len());
-            return self.read_tops(store, lanes, sources, best).await.map(|()| true);
+            made.objects = self.read_tops(store, lanes, sources, best).await?;
+            made.objects.truncate(before.map_or(OBJECTS_PER_WANTED * wanted, |_| 0));
+            return Ok(true);
         }
 
         if made.has_heads || !sources.iter().any(|&lane| lanes[lane].is_vague) {
@@ -84,19 +90,30 @@ impl Loader {
         self.read_heads(store, lanes, vague).await.map(|()| true)
     }
 
-    async fn read_tops(&self, store: &dyn Heads, lanes: &mut [Lane], which: Vec<usize>, best: usize) -> Result<()> {
+    /// Gives the objects that the tops name.
+    async fn read_tops(
+        &self,
+        store: &dyn Heads,
+        lanes: &mut [Lane],
+        which: Vec<usize>,
+        best: usize,
+    ) -> Result<Vec<Key>> {
+        let mut objects = Vec::new();
         let read = async |lanes: &mut [Lane], gaps: &[Gap]| {
             let ticket = self.cache.ticket();
             let Some(tops) = store.tops(names(lanes, gaps), best).await else { return Ok(()) };
             metrics::counter!("platform_feed_cache_misses_total", "of" => "top").increment(gaps.len() as u64);
             // Only the lanes that this read replaces are kept. What the others know may be older than the ticket.
-            let replaced =
-                gaps.iter().zip(tops).filter_map(|(gap, top)| learn(&mut lanes[gap.lane], top).then_some(gap.lane));
+            let replaced = gaps
+                .iter()
+                .zip(tops)
+                .filter_map(|(gap, top)| learn(&mut lanes[gap.lane], top, &mut objects).then_some(gap.lane));
             let replaced = replaced.collect_vec();
             self.cache.keep_lanes(ticket, replaced.into_iter().map(|lane| &lanes[lane]));
             Ok(())
         };
-        self.together(Cargo::Tops, lanes, which.into_iter().map(Gap::unread).collect(), read).await
+        self.together(Cargo::Tops, lanes, which.into_iter().map(Gap::unread).collect(), read).await?;
+        Ok(objects)
     }
 
     async fn read_heads(&self, store: &dyn Heads, lanes: &mut [Lane], which: Vec<usize>) -> Result<()> {
@@ -118,12 +135,13 @@ fn names(lanes: &[Lane], gaps: &[Gap]) -> Vec<Key> {
 }
 
 /// Says whether the top has replaced what the lane knew.
-fn learn(lane: &mut Lane, top: Top) -> bool {
+fn learn(lane: &mut Lane, top: Top, named: &mut Vec<Key>) -> bool {
     match top {
         Top::Below(_) if !lane.is_vague => return false,
         Top::Below(floor) => lane.head = floor,
-        Top::Entries { positions, rest } if positions.is_empty() => (lane.head, lane.is_vague) = (rest, false),
-        Top::Entries { positions, rest } => {
+        Top::Entries { positions, rest, .. } if positions.is_empty() => (lane.head, lane.is_vague) = (rest, false),
+        Top::Entries { positions, rest, objects } => {
+            named.extend(objects);
             lane.set_run(Run { list: lane.list.fingerprint(), positions: positions.into(), is_top: true, rest });
         }
     }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{
     cache::Name,
-    supply::{Course, Supply},
+    supply::{Course, Objects, Supply},
 };
 use crate::model::{
     Key, Position,
@@ -38,7 +38,7 @@ pub struct Filter {
 /// Some events, and where each is.
 pub type Stretch<S> = (Vec<Position>, Vec<<S as Supply>::Card>);
 
-pub struct Walk<'a, S> {
+pub struct Walk<'a, S: Supply> {
     supply: &'a S,
     course: Course<'a>,
     filter: &'a Filter,
@@ -49,18 +49,21 @@ pub struct Walk<'a, S> {
     /// Events that the filter has turned down.
     skipped: usize,
     pub ended: bool,
+    /// For a walk whose events will be printed: the objects that came with the latest of them.
+    pub objects: Option<Objects<S>>,
 }
 
 impl<'a, S: Supply> Walk<'a, S> {
     pub fn new(supply: &'a S, source: Source<'a>, filter: &'a Filter, before: Option<Position>) -> Self {
         Self {
             supply,
-            course: Course { source, kind: filter.kind.as_ref(), lanes: None },
+            course: Course { source, kind: filter.kind.as_ref(), lanes: None, objects: Vec::new() },
             filter,
             kind: filter.kind.as_ref().map(to_json),
             before,
             skipped: 0,
             ended: false,
+            objects: None,
         }
     }
 
@@ -76,8 +79,12 @@ impl<'a, S: Supply> Walk<'a, S> {
         let mut routes = self.supply.routes(&mut self.course, self.before.as_ref(), wanted).await?;
         routes.truncate(routes.partition_point(|route| Some(&route.position) > self.filter.since.as_ref()));
         let candidates = routes.chunk_by(|a, b| a.position == b.position).collect_vec();
-        let names = candidates.iter().map(|routes| Name::Event(routes[0].position.key.clone())).collect_vec();
-        let cards = self.supply.cards(&names).await?;
+        let mut names = candidates.iter().map(|routes| Name::Event(routes[0].position.key.clone())).collect_vec();
+        names.extend(self.course.objects.drain(..).filter(|_| self.objects.is_some()).map(Name::Object));
+        let mut cards = self.supply.cards(&names).await?;
+        if let Some(objects) = &mut self.objects {
+            *objects = names.drain(candidates.len()..).zip(cards.drain(candidates.len()..)).collect();
+        }
         self.ended = candidates.len() < wanted;
         self.before = routes.last().map(|route| route.position.clone());
         let mut stretch = (Vec::with_capacity(cards.len()), Vec::with_capacity(cards.len()));

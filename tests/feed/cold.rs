@@ -116,6 +116,33 @@ async fn a_source_that_fills_the_page_is_opened_and_a_deleted_event_leaves_redis
     assert!(api.timeline("home").await.contains(&"old9".into()));
 }
 
+#[tokio::test]
+async fn the_objects_that_tops_name_are_loaded_with_the_events_and_the_record_has_the_last_word() {
+    let site = Site::on(STORE).await;
+    add_sources(&site, 50).await;
+    let api = site.serve_with(&[UNCACHED]).await;
+    let by = |key: &str, source: &str, author: &str| json!({"event": {"key": key, "timelines": [source], "time": "3000-01-01T00:00:00Z", "objects": {"by": author}}});
+    let long = "n".repeat(200);
+    api.batch(["ada", "bo", &long].map(|name| json!({"object": {"key": name, "data": {"name": name}}}))).await;
+    api.batch([by("a", "1", "ada"), by("b", "2", &long)]).await;
+    api.batch([by("a", "1", "bo")]).await;
+    with_tops(&api, "b").await;
+
+    let cards = async || {
+        let metrics = api.get("/metrics").await.text;
+        let count =
+            metrics.lines().find_map(|line| line.strip_prefix(r#"platform_feed_cache_misses_total{of="card"} "#));
+        count.unwrap().parse::<usize>().unwrap()
+    };
+    eventually("it loaded 21 events, both authors that the top names, and the other", async || {
+        let (before, events) = (cards().await, page(&api, &Value::Null).await.0["events"].take());
+        let names = [0, 1].map(|index| &events[index]["objects"]["by"]["data"]["name"]);
+        assert_eq!((names, &events[2]["key"]), ([&json!(long), &json!("bo")], &json!("new49")));
+        cards().await - before == 24
+    })
+    .await;
+}
+
 fn tops_key(site: &Site) -> String {
     format!("platform:{{{}}}:tops", site.env["CASSANDRA_URL"].rsplit('/').next().unwrap())
 }

@@ -137,7 +137,7 @@ async fn render(
     if !lists.iter().all(|list| list.family == Family::Dependents || card.confirms(&route(list))) {
         return Ok(None);
     }
-    let cards = gather(loader, &[card]).await?;
+    let cards = gather(loader, &[card], None).await?;
     Ok(Some([Audience::Trusted, Audience::Scoped].map(|audience| printed(&cards, audience)).into()))
 }
 

@@ -82,6 +82,8 @@ pub enum Top {
         positions: Vec<Position>,
         /// None of the others is later than this.
         rest: Time,
+        /// Objects that a page with these entries is likely to show.
+        objects: Vec<Key>,
     },
     /// Only that none is later than this, as for many other lists. Its head may be far lower.
     Below(Time),

@@ -16,6 +16,7 @@ mod packing;
 mod plan;
 mod records;
 mod scan;
+mod top;
 mod tops;
 
 use std::{sync::Arc, time::Duration};

@@ -107,7 +107,9 @@ impl Plan {
         });
         let raised = heads::raise(cql, entries().map(|placed| (&placed.list, &placed.entry)).collect());
         tokio::try_join!(cql.write_rows(&cql.put_entry, added.collect()), raised)?;
-        let noted = tops.note(cql, entries().collect(), stale().collect());
+        let kept = self.writes.iter().filter_map(|write| Some((&write.entries, &*write.row.as_ref()?.stored.record)));
+        let kept = kept.flat_map(|(entries, record)| entries.iter().map(move |placed| (placed, record)));
+        let noted = tops.note(cql, kept.collect(), stale().collect());
         tokio::try_join!(self.note_growth(cql, announcement, stamp), noted)?;
 
         let (jobs, others): (Vec<_>, Vec<_>) =

@@ -7,8 +7,6 @@
 //! raising the bound to it. Both are safe in any order, and if the write then fails. Whatever Redis loses was thus in
 //! the heads already, and a rebuild mends that by raising each bound to its head. Tops are used only when a rebuild has
 //! ended on the very server that is answering, and is the one that a mark in Cassandra names.
-//!
-//! A top is stored as `TIME KEY 0xFF … TIME`: its entries, newest first, and then its bound. `tops.lua` merges them.
 
 use std::{
     sync::{
@@ -25,9 +23,9 @@ use itertools::Itertools;
 use redis::{InfoDict, Script};
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, coordinator, cql::Cql, heads, records::Placed};
+use super::{Cluster, coordinator, cql::Cql, heads, records::Placed, top};
 use crate::{
-    feed::store::{Family, Position, Top},
+    feed::store::{Family, Position, Record, Top},
     model::{Key, Time, to_json},
     runtime::redis::Redis,
 };
@@ -42,12 +40,9 @@ const PATIENCE: Duration = Duration::from_millis(250);
 const CURRENT: &str = "tops";
 /// The lowest token.
 const START: i64 = i64::MIN;
-/// Never in UTF-8, so it goes between the items of a top, and starts the fields that are not a source's.
-const PARTING: u8 = 0xFF;
+/// The fields that are not a source's start with a byte that is never in UTF-8.
 const FLOOR: &[u8] = b"\xFFfloor";
 const STATE: &[u8] = b"\xFFstate";
-/// An item is a time in so many digits, which Lua can compare exactly, and then its key if it is an entry.
-const DIGITS: usize = 20;
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("tops.lua")));
 
@@ -101,27 +96,27 @@ impl Tops {
             return Ok(None);
         }
         let found = || readings.iter().flat_map(|reading| reading.tops.iter().map(|top| (top, reading.floor)));
-        let heads: Vec<_> = found().map(|(top, floor)| top.as_deref().map_or(Ok(floor), time)).try_collect()?;
+        let heads: Vec<_> = found().map(|(top, floor)| top.as_deref().map_or(Ok(floor), top::time)).try_collect()?;
         let bar = heads.iter().k_largest_relaxed(best.min(heads.len())).last().unwrap_or(&Time::MAX);
-        let top = |((top, _), &head): ((&Option<Vec<u8>>, _), _)| match top {
-            Some(text) if head >= *bar => entries(text),
-            Some(_) => Ok(Top::Entries { positions: Vec::new(), rest: head }),
+        let parse = |((top, _), &head): ((&Option<Vec<u8>>, _), _)| match top {
+            Some(text) if head >= *bar => top::parse(text, *bar),
+            Some(_) => Ok(Top::Entries { positions: Vec::new(), rest: head, objects: Vec::new() }),
             None => Ok(Top::Below(head)),
         };
-        found().zip(&heads).map(top).try_collect().map(Some)
+        found().zip(&heads).map(parse).try_collect().map(Some)
     }
 
     /// Notes the entries that a write adds and removes. Their heads must have been raised.
-    pub async fn note(&self, cql: &Cql, added: Vec<&Placed>, removed: Vec<&Placed>) -> Result<()> {
+    pub async fn note(&self, cql: &Cql, added: Vec<(&Placed, &Record)>, removed: Vec<&Placed>) -> Result<()> {
         let mut news = HashMap::<_, Vec<u8>>::default();
         // One more entry than a top holds gives its bound.
-        for (source, positions) in by_source(added) {
-            let newest = positions.into_iter().k_largest(ENTRIES + 1);
-            news.entry(source).or_default().extend(newest.flat_map(|position| item(position.time, &position.key)));
+        for (source, entries) in by_source(added) {
+            let newest = entries.into_iter().k_largest_by_key(ENTRIES + 1, |(position, _)| *position);
+            news.entry(source).or_default().extend(newest.flat_map(|(position, event)| top::entry(position, event)));
         }
-        for (source, positions) in by_source(removed) {
-            let newest = positions.into_iter().max().into_iter();
-            news.entry(source).or_default().extend(newest.flat_map(|position| item(position.time, "")));
+        for (source, entries) in by_source(removed.into_iter().map(|placed| (placed, ())).collect()) {
+            let newest = entries.into_iter().map(|(position, ())| position.time).max();
+            news.entry(source).or_default().extend(newest.into_iter().flat_map(top::bound));
         }
         if news.is_empty() {
             return Ok(());
@@ -161,7 +156,7 @@ impl Tops {
                 self.current.fetch_max(state.id, Relaxed);
             }
             let (found, next) = heads::from_token(cql, token, SOURCES).await?;
-            let news = found.iter().map(|(source, head)| (&source[..], item(*head, ""))).collect_vec();
+            let news = found.iter().map(|(source, head)| (&source[..], top::bound(*head))).collect_vec();
             if !self.advance(&text, &State { next, ..state }, &news).await? || began.elapsed() >= stint {
                 return Ok(());
             }
@@ -183,7 +178,7 @@ impl Tops {
         let mut found = found.into_iter();
         let text = String::from_utf8(found.next().flatten().unwrap_or_default())?;
         let state = State::on(&server, &text);
-        let floor = found.next().flatten().map_or(Ok(Time::MIN), |floor| time(&floor))?;
+        let floor = found.next().flatten().map_or(Ok(Time::MIN), |floor| top::time(&floor))?;
         Ok(Reading { text, state, server, floor, tops: found.collect() })
     }
 
@@ -206,31 +201,9 @@ impl State {
     }
 }
 
-/// The positions of those entries that sources show their subscribers.
-fn by_source(entries: Vec<&Placed>) -> impl Iterator<Item = (&[u8], Vec<&Position>)> {
-    let shown = entries.into_iter().filter(|placed| placed.list.family == Family::Out);
-    shown.map(|placed| (placed.list.name.as_bytes(), &placed.entry.position)).into_group_map().into_iter()
-}
-
-fn item(time: Time, key: &str) -> Vec<u8> {
-    let mut item = format!("{:0DIGITS$}{key}", time.micros().abs_diff(i64::MIN)).into_bytes();
-    item.push(PARTING);
-    item
-}
-
-/// The time of the first item.
-fn time(items: &[u8]) -> Result<Time> {
-    let digits = items.get(..DIGITS).context("a top in Redis is malformed")?;
-    Ok(Time::from_micros(i64::MIN.wrapping_add_unsigned(str::from_utf8(digits)?.parse()?)))
-}
-
-fn entries(text: &[u8]) -> Result<Top> {
-    let mut items = text.split(|byte| *byte == PARTING);
-    let rest = time(items.next_back().unwrap_or_default())?;
-    let position =
-        |item: &[u8]| anyhow::Ok(Position { time: time(item)?, key: Key::new(str::from_utf8(&item[DIGITS..])?)? });
-    let mut positions: Vec<_> = items.map(position).try_collect()?;
-    // Lua leaves those of one time in no order.
-    positions.sort_unstable_by(|a, b| b.cmp(a));
-    Ok(Top::Entries { positions, rest })
+/// The positions of those entries that sources show their subscribers, each with what it came with.
+fn by_source<T>(entries: Vec<(&Placed, T)>) -> impl Iterator<Item = (&[u8], Vec<(&Position, T)>)> {
+    let shown = entries.into_iter().filter(|(placed, _)| placed.list.family == Family::Out);
+    let by_source = shown.map(|(placed, with)| (placed.list.name.as_bytes(), (&placed.entry.position, with)));
+    by_source.into_group_map().into_iter()
 }
