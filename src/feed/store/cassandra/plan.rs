@@ -1,5 +1,5 @@
-//! A commit as writes to Cassandra, in the order that makes it safe to stop anywhere:
-//! new entries and heads, their directory rows and tops, the records, and last the removal of old entries.
+//! A commit as writes to Cassandra, in the order that makes it safe to stop anywhere: new entries and then their
+//! directory rows, beside heads and then tops; next the records; and last the removal of old entries.
 //!
 //! The record is the commit point. Before it, readers discard the new entries, and after it the old ones.
 
@@ -105,12 +105,19 @@ impl Plan {
             let since = entry.since.unwrap_or(Time::MIN).micros();
             (list.id(), *segment, entry.position.time.micros(), &*entry.position.key, since, stamp)
         });
-        let raised = heads::raise(cql, entries().map(|placed| (&placed.list, &placed.entry)).collect());
-        tokio::try_join!(cql.write_rows(&cql.put_entry, added.collect()), raised)?;
-        let kept = self.writes.iter().filter_map(|write| Some((&write.entries, &*write.row.as_ref()?.stored.record)));
-        let kept = kept.flat_map(|(entries, record)| entries.iter().map(move |placed| (placed, record)));
-        let noted = tops.note(cql, kept.collect(), stale().collect());
-        tokio::try_join!(self.note_growth(cql, announcement, stamp), noted)?;
+        let in_lists = async {
+            cql.write_rows(&cql.put_entry, added.collect()).await?;
+            self.note_growth(cql, announcement, stamp).await
+        };
+        let at_the_top = async {
+            heads::raise(cql, entries().map(|placed| (&placed.list, &placed.entry)).collect()).await?;
+            let kept =
+                self.writes.iter().filter_map(|write| Some((&write.entries, &*write.row.as_ref()?.stored.record)));
+            let kept = kept.flat_map(|(entries, record)| entries.iter().map(move |placed| (placed, record)));
+            tops.note(cql, kept.collect(), stale().collect()).await
+        };
+        // The heads go first, so that Redis merges the tops while Cassandra takes the entries.
+        tokio::try_join!(biased; at_the_top, in_lists)?;
 
         let (jobs, others): (Vec<_>, Vec<_>) =
             self.writes.iter().partition(|write| matches!(write.subject, Subject::Job(_)));
