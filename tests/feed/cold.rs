@@ -85,7 +85,7 @@ async fn later_pages_are_kept() {
     page(&other, &Value::Null).await;
     let fifth = page(&other, &last["next"]).await.0;
     assert_eq!(fifth["events"][0]["key"], "new119");
-    eventually("it was kept", async || page(&other, &last["next"]).await == (fifth.clone(), [0; 3])).await;
+    assert_eq!(page(&other, &last["next"]).await, (fifth, [0; 3]));
 }
 
 #[tokio::test]
