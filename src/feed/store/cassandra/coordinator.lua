@@ -20,12 +20,13 @@ local function tick(ticks, floor)
   return start
 end
 
+-- Calls a command on the locks for all of `values`, of which Lua can unpack only a few thousand at once.
+local function on_locks(command, values)
+  for first = 1, #values, 1000 do redis.call(command, locks, unpack(values, first, math.min(first + 999, #values))) end
+end
+
 local function release(id)
-  local subjects = cmsgpack.unpack(redis.call('HGET', write_key(id), 'subjects'))
-  -- Lua can unpack only a few thousand values at once.
-  for first = 1, #subjects, 1000 do
-    redis.call('HDEL', locks, unpack(subjects, first, math.min(first + 999, #subjects)))
-  end
+  on_locks('HDEL', cmsgpack.unpack(redis.call('HGET', write_key(id), 'subjects')))
   redis.call('DEL', write_key(id))
   redis.call('ZREM', leases, id)
 end
@@ -34,13 +35,13 @@ local commands = {}
 
 -- Locks all of ARGV[6…] and takes `ticks`. Returns the time before those, or else the indexes of any that are held.
 function commands.announce(id, owner, lease, ticks)
-  local held, subjects = {}, {}
-  for i = 6, #ARGV do
-    subjects[i - 5] = ARGV[i]
-    if redis.call('HEXISTS', locks, ARGV[i]) == 1 then held[#held + 1] = i - 6 end
+  local held, subjects, fields, is_alone = {}, {}, {}, redis.call('EXISTS', locks) == 0
+  for i = 1, #ARGV - 5 do
+    subjects[i], fields[2 * i - 1], fields[2 * i] = ARGV[5 + i], ARGV[5 + i], id
+    if not is_alone and redis.call('HEXISTS', locks, subjects[i]) == 1 then held[#held + 1] = i - 1 end
   end
   if #held > 0 then return { false, held } end
-  for _, subject in ipairs(subjects) do redis.call('HSET', locks, subject, id) end
+  on_locks('HSET', fields)
   redis.call('HSET', write_key(id), 'owner', owner, 'subjects', cmsgpack.pack(subjects))
   redis.call('ZADD', leases, digits(now + lease), id)
   return { tick(tonumber(ticks), 0), held }

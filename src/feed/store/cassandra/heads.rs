@@ -8,10 +8,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use super::cql::Cql;
-use crate::{
-    feed::store::{Entry, Family, List},
-    model::{Key, Time},
-};
+use crate::model::{Key, Time};
 
 /// The head of each source, or `Time::MIN` for one that never had an event.
 pub async fn read(cql: &Cql, sources: &[Key]) -> Result<Vec<Time>> {
@@ -29,12 +26,10 @@ pub async fn from_token(cql: &Cql, token: i64, limit: usize) -> Result<(Vec<(Byt
     Ok((rows.into_iter().map(|(_, source, newest)| (source, Time::from_micros(newest))).collect(), next))
 }
 
-/// Raises the heads of the sources that have these entries.
-pub async fn raise(cql: &Cql, entries: Vec<(&List, &Entry)>) -> Result<()> {
-    let shown = entries.into_iter().filter(|(list, _)| list.family == Family::Out);
-    let newest = shown.map(|(list, entry)| (list.name.as_bytes(), entry.position.time.micros())).into_grouping_map();
+/// Raises each source's head to its time.
+pub async fn raise(cql: &Cql, heads: Vec<(&[u8], Time)>) -> Result<()> {
     // Servers may refuse a timestamp in the future, and any time in milliseconds is long past as microseconds.
     // Between equal timestamps the greater bytes win, which in one millisecond are the later time.
-    let rows = newest.max().into_iter().map(|(source, micros)| (source, micros, micros.div_euclid(1000)));
+    let rows = heads.into_iter().map(|(source, time)| (source, time.micros(), time.micros().div_euclid(1000)));
     cql.write_rows(&cql.put_head, rows.collect()).await
 }

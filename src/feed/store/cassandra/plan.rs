@@ -1,5 +1,6 @@
-//! A commit as writes to Cassandra, in the order that makes it safe to stop anywhere: new entries and then their
-//! directory rows, beside heads and then tops; next the records; and last the removal of old entries.
+//! A commit as writes to Cassandra, in the order that makes it safe to stop anywhere: new entries and then the
+//! directory rows that lead to them, beside heads and then tops; next the records, beside the other directory rows; and
+//! last the removal of old entries.
 //!
 //! The record is the commit point. Before it, readers discard the new entries, and after it the old ones.
 
@@ -11,12 +12,12 @@ use super::{
     coordinator::Announcement,
     cql::{Cql, all},
     directory::{self, Place, Segment, Update},
-    entries, heads,
+    entries,
     records::{self, Placed, Row},
     tops::Tops,
 };
 use crate::{
-    feed::store::{List, Stored, Subject},
+    feed::store::{Family, List, Stored, Subject},
     model::Time,
 };
 
@@ -107,24 +108,16 @@ impl Plan {
         });
         let in_lists = async {
             cql.write_rows(&cql.put_entry, added.collect()).await?;
-            self.note_growth(cql, announcement, stamp).await
+            let (updates, stamp) = self.growth(announcement, stamp).await?;
+            let (routine, needed): (Vec<_>, Vec<_>) = updates.into_iter().partition(|update| self.is_routine(update));
+            directory::write(cql, needed, stamp).await.map(|()| (routine, stamp))
         };
-        let at_the_top = async {
-            heads::raise(cql, entries().map(|placed| (&placed.list, &placed.entry)).collect()).await?;
-            let kept =
-                self.writes.iter().filter_map(|write| Some((&write.entries, &*write.row.as_ref()?.stored.record)));
-            let kept = kept.flat_map(|(entries, record)| entries.iter().map(move |placed| (placed, record)));
-            tops.note(cql, kept.collect(), stale().collect()).await
-        };
+        let kept = self.writes.iter().filter_map(|write| Some((&write.entries, &*write.row.as_ref()?.stored.record)));
+        let kept = kept.flat_map(|(entries, record)| entries.iter().map(move |placed| (placed, record)));
         // The heads go first, so that Redis merges the tops while Cassandra takes the entries.
-        tokio::try_join!(biased; at_the_top, in_lists)?;
-
-        let (jobs, others): (Vec<_>, Vec<_>) =
-            self.writes.iter().partition(|write| matches!(write.subject, Subject::Job(_)));
-        for writes in [jobs, others] {
-            records::write(cql, writes.iter().map(|write| (&write.subject, write.row.as_ref())).collect(), stamp)
-                .await?;
-        }
+        let ((), (routine, later)) =
+            tokio::try_join!(biased; tops.note(cql, kept.collect(), stale().collect()), in_lists)?;
+        tokio::try_join!(self.write_records(cql, stamp), directory::write_rows(cql, &routine, later))?;
 
         let removed = Vec::from_iter(stale().map(|Placed { list, segment, entry }| {
             (stamp, list.id(), *segment, entry.position.time.micros(), &*entry.position.key)
@@ -147,11 +140,21 @@ impl Plan {
         directory::write(cql, recounts, stamp).await
     }
 
-    async fn note_growth(&self, cql: &Cql, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
+    async fn write_records(&self, cql: &Cql, stamp: i64) -> Result<()> {
+        let (jobs, others): (Vec<_>, Vec<_>) =
+            self.writes.iter().partition(|write| matches!(write.subject, Subject::Job(_)));
+        for writes in [jobs, others] {
+            records::write(cql, writes.iter().map(|write| (&write.subject, write.row.as_ref())).collect(), stamp)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// What the directory must learn now that the entries are written, and the timestamp for it.
+    async fn growth(&self, announcement: &Announcement<'_>, stamp: i64) -> Result<(Vec<Update>, i64)> {
         let (mut updates, mut busy) = (Vec::with_capacity(self.growth.len()), Vec::new());
-        for (place @ (list, number), &growth) in &self.growth {
-            let segment = self.segments.get(list).into_iter().flatten().find(|segment| segment.number == *number);
-            match segment.map_or(0, |segment| segment.writes) {
+        for (place, &growth) in &self.growth {
+            match self.segment(place).map_or(0, |segment| segment.writes) {
                 _ if growth == 0 => updates.push(self.update(place.clone(), None)),
                 seen if seen + growth < BUSY_WRITES => updates.push(self.update(place.clone(), Some(seen + growth))),
                 seen => busy.push((place, seen, growth)),
@@ -171,7 +174,18 @@ impl Plan {
             .filter(|place| !self.growth.contains_key(place));
         updates.extend(busy.iter().zip(totals).map(|(&(place, ..), total)| self.update(place.clone(), Some(total))));
         updates.extend(neglected.map(|place| self.update(place, None)));
-        directory::write(cql, updates, stamp).await
+        Ok((updates, stamp))
+    }
+
+    fn segment(&self, (list, number): &Place) -> Option<&Segment> {
+        self.segments.get(list)?.iter().find(|segment| segment.number == *number)
+    }
+
+    /// Whether readers find the new entries without this update, which then only undoes a count that raced with them.
+    /// A job must be sure to be found before its target goes.
+    fn is_routine(&self, Update { place, count, .. }: &Update) -> bool {
+        let is_open = self.segment(place).is_some_and(|segment| segment.writes > 0 && segment.length.is_none());
+        is_open && !count && place.0.family != Family::Jobs
     }
 
     /// Counting costs a read of the segment, so the latest one of a list that needs no count goes without.

@@ -12,13 +12,13 @@ use crate::{
 };
 
 const DIGITS: usize = 20;
-const END: u8 = 0xFF;
+const PARTING: u8 = 0xFF;
 const OBJECT: u8 = 0xFE;
 /// An entry names its objects only if their keys are no longer than this in all.
 const OBJECT_BYTES: usize = 100;
 
 pub fn bound(time: Time) -> Vec<u8> {
-    [digits(time).as_bytes(), &[END]].concat()
+    digits(time).into_bytes()
 }
 
 pub fn entry(position: &Position, record: &Record) -> Vec<u8> {
@@ -29,7 +29,6 @@ pub fn entry(position: &Position, record: &Record) -> Vec<u8> {
             item.extend(objects().flat_map(|key| [OBJECT].into_iter().chain(key.bytes())));
         }
     }
-    item.push(END);
     item
 }
 
@@ -45,11 +44,15 @@ pub fn time(text: &[u8]) -> Result<Time> {
 
 /// A top, with the objects of its entries from the time `since` on.
 pub fn parse(text: &[u8], since: Time) -> Result<Top> {
-    let mut items = text.split(|byte| *byte == END);
+    let mut items = text.split(|byte| *byte == PARTING);
     let rest = time(items.next_back().unwrap_or_default())?;
     let (mut positions, mut objects) = (Vec::new(), Vec::new());
     for item in items {
         let time = time(item)?;
+        // Others of that time may have been dropped, and any of them could come first.
+        if time == rest {
+            break;
+        }
         let mut keys =
             item[DIGITS..].split(|byte| *byte == OBJECT).map(|key| anyhow::Ok(Key::new(str::from_utf8(key)?)?));
         positions.extend(keys.next().transpose()?.map(|key| Position { time, key }));

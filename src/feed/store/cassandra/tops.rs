@@ -17,10 +17,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use foldhash::HashMap;
 use futures::future::try_join_all;
 use itertools::Itertools;
-use redis::{InfoDict, Script};
+use redis::Script;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, coordinator, cql::Cql, heads, records::Placed, top};
@@ -32,7 +31,7 @@ use crate::{
 
 /// The most that a top holds.
 const ENTRIES: usize = 4;
-/// Sources in one call, during which Redis does nothing else.
+/// Sources or items in one call, during which Redis does nothing else.
 const SOURCES: usize = 500;
 /// A page can do without, so it does not wait long.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -106,25 +105,27 @@ impl Tops {
         found().zip(&heads).map(parse).try_collect().map(Some)
     }
 
-    /// Notes the entries that a write adds and removes. Their heads must have been raised.
+    /// Raises the heads of the sources that gain entries, and then notes those and the `removed` ones in their tops.
     pub async fn note(&self, cql: &Cql, added: Vec<(&Placed, &Record)>, removed: Vec<&Placed>) -> Result<()> {
-        let mut news = HashMap::<_, Vec<u8>>::default();
-        // One more entry than a top holds gives its bound.
+        let (mut heads, mut news) = (Vec::new(), Vec::new());
         for (source, entries) in by_source(added) {
-            let newest = entries.into_iter().k_largest_by_key(ENTRIES + 1, |(position, _)| *position);
-            news.entry(source).or_default().extend(newest.flat_map(|(position, event)| top::entry(position, event)));
+            // One more entry than a top holds gives its bound.
+            let newest = entries.into_iter().k_largest_by_key(ENTRIES + 1, |(position, _)| *position).collect_vec();
+            heads.push((source, newest[0].0.time));
+            news.extend(newest.into_iter().map(|(position, event)| (source, top::entry(position, event))));
         }
         for (source, entries) in by_source(removed.into_iter().map(|placed| (placed, ())).collect()) {
             let newest = entries.into_iter().map(|(position, ())| position.time).max();
-            news.entry(source).or_default().extend(newest.into_iter().flat_map(top::bound));
+            news.extend(newest.map(|time| (source, top::bound(time))));
         }
+        heads::raise(cql, heads).await?;
         if news.is_empty() {
             return Ok(());
         }
         // A rebuild that is later than this will find the heads. If the current one is on another server, as it may be
         // for a while in a failover, it has missed them, and a higher mark makes it start again.
         let current = cql.mark(CURRENT).await?;
-        for news in Vec::from_iter(news).chunks(SOURCES) {
+        for news in news.chunks(SOURCES) {
             let (text, server) = self.merge(None, news).await?;
             let noted_in = State::on(&server, &text).map_or(0, |state| state.id);
             if noted_in != current {
@@ -173,8 +174,9 @@ impl Tops {
         for source in sources {
             commands.arg(source.as_bytes());
         }
-        let (info, found): (InfoDict, Vec<Option<Vec<u8>>>) = redis.query_all(&commands).await?;
-        let server: String = info.get("run_id").context("Redis has no run_id")?;
+        let (info, found): (String, Vec<Option<Vec<u8>>>) = redis.query_all(&commands).await?;
+        let server =
+            info.lines().find_map(|line| line.strip_prefix("run_id:")).context("Redis has no run_id")?.to_owned();
         let mut found = found.into_iter();
         let text = String::from_utf8(found.next().flatten().unwrap_or_default())?;
         let state = State::on(&server, &text);
@@ -190,7 +192,8 @@ impl Tops {
     /// Gives the state as it was, and the server.
     async fn merge(&self, step: Option<(&str, &State)>, news: &[(&[u8], Vec<u8>)]) -> Result<(String, String)> {
         let step = step.map(|(seen, state)| (seen, to_json(state))).unwrap_or_default();
-        self.redis.run(SCRIPT.key(&self.keys).arg((self.most, ENTRIES)).arg(step).arg(news)).await
+        let items: (Vec<_>, Vec<_>) = news.iter().map(|(source, item)| (*source, &item[..])).unzip();
+        self.redis.run(SCRIPT.key(&self.keys).arg((self.most, ENTRIES)).arg(step).arg(items)).await
     }
 }
 
