@@ -1,12 +1,16 @@
 //! Events and objects as ready JSON, so that building a page is mostly copying bytes.
 
-use std::fmt::Write;
-
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{cache::Name, list::Family, merge::Route, record::Record, store::Part};
-use crate::model::{Event, Key, Reference, Roles, Time, to_json};
+use super::{
+    cache::Name,
+    list::Family,
+    merge::Route,
+    record::{self, Record},
+    store::Part,
+};
+use crate::model::{Event, Key, Reference, Roles, Time};
 
 /// Who is reading.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -58,12 +62,13 @@ impl Card {
             preview: Box::default(),
         };
         match record {
-            Some(record @ Record::Event(event)) => {
+            Some(Record::Event(event)) => {
                 let Draft { json, private, holes, kind, parents } = Draft::of(event, kinds);
-                let shown = record.entries().into_iter().filter(|(list, _)| list.family != Family::Dependents);
-                let mut lists: SmallVec<_, _> = shown.map(|(list, _)| list.fingerprint()).collect();
+                let shown = record::lists(event).filter(|list| list.family != Family::Dependents);
+                let mut lists: SmallVec<_, _> = shown.map(|list| list.fingerprint()).collect();
                 lists.sort_unstable();
-                Self { json: json.as_str().into(), private, holes, time: event.time, kind, parents, lists, preview }
+                let json = str::from_utf8(&json).expect("JSON is text").into();
+                Self { json, private, holes, time: event.time, kind, parents, lists, preview }
             }
             Some(Record::Object(object)) => plain(object.data.json()),
             _ => plain("null"),
@@ -140,7 +145,7 @@ impl Card {
 #[derive(Default)]
 struct Draft {
     kind: std::ops::Range<u16>,
-    json: String,
+    json: Vec<u8>,
     private: usize,
     parents: u32,
     holes: SmallVec<Hole, 1>,
@@ -148,7 +153,8 @@ struct Draft {
 
 impl Draft {
     fn of(event: &Event, kinds: &[Part]) -> Self {
-        let mut draft = Self { json: format!(r#"{{"key":{}"#, to_json(&event.key)), ..Self::default() };
+        let mut draft = Self { json: Vec::with_capacity(event.data.json().len() + 512), ..Self::default() };
+        draft.value(&[r#"{"key":"#], &event.key);
         let start = draft.field("kind", &event.kind);
         draft.kind = start as u16..draft.json.len() as u16;
         draft.field("time", &event.time);
@@ -169,31 +175,38 @@ impl Draft {
     }
 
     /// Gives where the value begins.
-    fn field(&mut self, name: &str, value: &impl serde::Serialize) -> usize {
-        let value = to_json(value);
-        self.json.extend([",\"", name, "\":", &value]);
-        self.json.len() - value.len()
+    fn field(&mut self, name: &str, value: &impl Serialize) -> usize {
+        self.value(&[",\"", name, "\":"], value)
     }
 
     fn roles(&mut self, name: &str, roles: &Roles) {
-        self.push(format_args!(r#","{name}":{{"#));
+        self.push(&[",\"", name, "\":{"]);
         for (index, (role, reference)) in roles.iter().enumerate() {
             let (open, close) = if matches!(reference, Reference::Many(_)) { ("[", "]") } else { ("", "") };
-            self.json.push_str(comma(index));
-            let start = self.json.len() as u32;
-            self.push(format_args!("{}:{open}", to_json(role)));
+            let role = self.value(&[comma(index)], role) as u32;
+            self.push(&[":", open]);
             for (index, key) in reference.keys().iter().enumerate() {
-                self.push(format_args!(r#"{}{{"key":{},"data":"#, comma(index), to_json(key)));
-                self.holes.push(Hole { at: self.json.len() as u32, role: start, object: Name::Object(key.clone()) });
-                self.json.push('}');
+                self.value(&[comma(index), r#"{"key":"#], key);
+                let at = self.push(&[r#","data":"#]) as u32;
+                self.holes.push(Hole { at, role, object: Name::Object(key.clone()) });
+                self.push(&["}"]);
             }
-            self.json.push_str(close);
+            self.push(&[close]);
         }
-        self.json.push('}');
+        self.push(&["}"]);
     }
 
-    fn push(&mut self, text: std::fmt::Arguments<'_>) {
-        self.json.write_fmt(text).expect("a string takes any text");
+    /// Appends `lead` and then `value`, and gives where that begins.
+    fn value(&mut self, lead: &[&str], value: &impl Serialize) -> usize {
+        let start = self.push(lead);
+        serde_json::to_writer(&mut self.json, value).expect("an event is JSON");
+        start
+    }
+
+    /// Gives where the next piece will begin.
+    fn push(&mut self, pieces: &[&str]) -> usize {
+        pieces.iter().for_each(|piece| self.json.extend_from_slice(piece.as_bytes()));
+        self.json.len()
     }
 }
 

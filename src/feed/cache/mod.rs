@@ -226,7 +226,7 @@ impl State {
     }
 
     fn unchanged(&self, name: &impl Hash, ticket: Ticket) -> bool {
-        self.changed[self.stripe(name)] < ticket.0
+        self.clock < ticket.0 || self.changed[self.stripe(name)] < ticket.0
     }
 
     fn forget(&mut self, notice: &Notice) {

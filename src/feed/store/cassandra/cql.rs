@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use scylla::{
     client::session::Session,
     deserialize::row::DeserializeRow,
-    serialize::row::SerializeRow,
+    serialize::{row::SerializeRow, value::SerializeValue},
     statement::{
         batch::{Batch, BatchType},
         prepared::PreparedStatement,
@@ -56,6 +56,8 @@ pub struct Select {
     one: PreparedStatement,
     many: PreparedStatement,
 }
+
+type Value<'a> = &'a (dyn SerializeValue + Sync);
 
 /// A row that owns its values.
 pub trait Row: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata> + Send {}
@@ -141,15 +143,15 @@ impl Cql {
         (select, rest): (&Select, &[CqlValue]),
         keys: &[Vec<u8>],
         key: fn(&T) -> &Bytes,
-        each: impl Fn(&[T]) -> Result<U>,
+        mut each: impl FnMut(&[T]) -> Result<U>,
     ) -> Result<Vec<U>> {
-        let read = |keys: &[&Vec<u8>]| {
-            let blob = |key: &&Vec<u8>| CqlValue::Blob(key.to_vec());
-            let (statement, keys) = match keys {
-                [key] => (&select.one, blob(key)),
-                _ => (&select.many, CqlValue::List(keys.iter().map(blob).collect())),
+        let read = async |keys: &[&Vec<u8>]| {
+            let (statement, keys): (_, Value<'_>) = match keys {
+                [key] => (&select.one, key),
+                _ => (&select.many, &keys),
             };
-            self.rows::<T>(statement, Vec::from_iter([keys].into_iter().chain(rest.iter().cloned())))
+            let rest = rest.iter().map(|value| value as Value<'_>);
+            self.rows::<T>(statement, Vec::from_iter([keys].into_iter().chain(rest))).await
         };
         let distinct = Vec::from_iter(HashSet::from_iter(keys));
         let answers = all(distinct.chunks(PARTITIONS).map(read)).await?;

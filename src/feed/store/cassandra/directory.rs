@@ -6,15 +6,15 @@
 use anyhow::Result;
 use bytes::Bytes;
 use foldhash::HashMap;
-use itertools::{Either, Itertools, izip};
+use itertools::{Either, Itertools};
 use scylla::value::{CqlValue, MaybeUnset};
 
 use super::{
     cql::{self, Cql, Select, all},
-    entries::{self, Contents},
+    entries::{self, Contents, Copied},
 };
 use crate::{
-    feed::store::{Entry, Family, List, Part},
+    feed::store::{Family, List, Part},
     model::{Key, Time},
 };
 
@@ -30,9 +30,6 @@ const UNKNOWN: Summary = (-1, i64::MIN, i64::MAX);
 
 /// A segment's length, and its oldest and newest times.
 type Summary = (i64, i64, i64);
-
-/// A segment with its entries, or with none if the directory has no copy of them.
-pub type Copied = (Segment, Vec<Entry>);
 
 /// One segment of one list.
 pub type Place = (List, i32);
@@ -91,32 +88,36 @@ impl Update {
 pub async fn recent<'a>(cql: &Cql, lists: Vec<&'a List>) -> Result<HashMap<&'a List, Vec<Segment>>> {
     let one_by_one = async |lists| {
         let query = (&cql.directory_of_part, &[CqlValue::Int(RECENT_SEGMENTS.into())][..]);
-        read(cql, query, lists, partition, |row| Ok(Segment::from(row))).await
+        read(cql, query, lists, partition, |row| Segment::from(row)).await
     };
     let (sharing, others): (Vec<_>, Vec<_>) = lists.into_iter().partition(|list| shared(&list.prefix()).is_some());
     let (partitions, parts): (Vec<_>, Vec<_>) = sharing.iter().map(|list| address(list)).unzip();
     let query = (&cql.start_of_directory, &[CqlValue::Int(SHARED_ROWS.into())][..]);
-    let together = cql.select(query, &partitions, partition, |rows| Ok(rows.to_vec()));
+    let mut parts = parts.into_iter();
+    let of_part = |rows: &[Row]| {
+        let part = parts.next().unwrap_or_default();
+        let segments = rows.iter().filter(|row| row.1 == part).take(RECENT_SEGMENTS.into());
+        Ok((rows.len() < SHARED_ROWS.into()).then(|| segments.map(Segment::from).collect_vec()))
+    };
+    let together = cql.select(query, &partitions, partition, of_part);
     let (together, mut found) = tokio::try_join!(together, one_by_one(others))?;
     let mut crowded = Vec::new();
-    for (list, part, rows) in izip!(sharing, parts, together) {
-        let segments = rows.iter().filter(|row| row.1 == part).take(RECENT_SEGMENTS.into());
-        match segments.map(Segment::from).collect_vec() {
-            _ if rows.len() == usize::from(SHARED_ROWS) => crowded.push(list),
-            segments if segments.is_empty() => {}
-            segments => drop(found.insert(list, segments)),
+    for (list, segments) in sharing.into_iter().zip(together) {
+        match segments {
+            None => crowded.push(list),
+            Some(segments) if segments.is_empty() => {}
+            Some(segments) => drop(found.insert(list, segments)),
         }
     }
     found.extend(one_by_one(crowded).await?);
     Ok(found)
 }
 
-/// All the segments of each list that has any.
-pub async fn whole<'a>(cql: &Cql, lists: Vec<&'a List>) -> Result<HashMap<&'a List, Vec<Copied>>> {
-    type Columns = (Bytes, String, i32, Option<i64>, i64, i64, i64, Option<Contents>);
-    let copied = |&(_, _, number, writes, length, oldest, newest, ref contents): &Columns| {
-        let copy = contents.as_ref().map(entries::of_copy).transpose()?;
-        Ok((Segment::new(number, writes, (length, oldest, newest)), copy.unwrap_or_default()))
+/// All the segments of each list that has any, each with its entries if the directory has a copy of them.
+pub async fn whole<'a>(cql: &Cql, lists: Vec<&'a List>) -> Result<HashMap<&'a List, Vec<(Segment, Copied)>>> {
+    type Columns = (Bytes, String, i32, Option<i64>, i64, i64, i64, Copied);
+    let copied = |&(_, _, number, writes, length, oldest, newest, ref copy): &Columns| {
+        (Segment::new(number, writes, (length, oldest, newest)), copy.clone())
     };
     read(cql, (&cql.directory_with_contents, &[]), lists, |row: &Columns| &row.0, copied).await
 }
@@ -127,13 +128,13 @@ async fn read<'a, T: cql::Row, U>(
     (select, rest): (&Select, &[CqlValue]),
     lists: Vec<&'a List>,
     partition: fn(&T) -> &Bytes,
-    each: fn(&T) -> Result<U>,
+    each: fn(&T) -> U,
 ) -> Result<HashMap<&'a List, Vec<U>>> {
     let read_part = async |(part, lists): (&str, Vec<&'a List>)| {
         let rest = [&[CqlValue::Text(part.into())], rest].concat();
         let partitions = lists.iter().map(|list| address(list).0).collect_vec();
         let found: Vec<Vec<U>> =
-            cql.select((select, &rest), &partitions, partition, |rows| rows.iter().map(each).collect()).await?;
+            cql.select((select, &rest), &partitions, partition, |rows| Ok(rows.iter().map(each).collect())).await?;
         Ok(lists.into_iter().zip(found).filter(|(_, segments)| !segments.is_empty()))
     };
     let by_part = lists.into_iter().into_group_map_by(|list| address(list).1);

@@ -5,8 +5,8 @@ use itertools::Itertools;
 
 use super::{
     cql::{Cql, all},
-    directory::{self, Copied, Segment},
-    entries,
+    directory::{self, Segment},
+    entries::{self, Copied},
 };
 use crate::{
     feed::store::{Entry, Scan},
@@ -49,11 +49,11 @@ pub async fn scan(cql: &Cql, scans: &[Scan]) -> Result<Vec<Vec<Entry>>> {
 
 impl<'a> Walk<'a> {
     /// Starts with the segments of which the directory has a copy.
-    fn new(scan: &'a Scan, segments: Option<&Vec<Copied>>) -> Self {
+    fn new(scan: &'a Scan, segments: Option<&Vec<(Segment, Copied)>>) -> Self {
         let mut walk = Self { scan, unread: Vec::new(), found: Vec::new() };
         let before = scan.before.as_ref().map_or(Time::MAX, |before| before.time);
         let is_due = |entry: &&Entry| scan.before.as_ref().is_none_or(|before| entry.position < *before);
-        for (segment, copy) in segments.into_iter().flatten() {
+        for (segment, Copied(copy)) in segments.into_iter().flatten() {
             if !copy.is_empty() {
                 walk.add(copy.iter().filter(is_due).take(scan.limit).cloned().collect());
             } else if segment.length != Some(0) && segment.oldest <= before {
