@@ -7,3 +7,5 @@ auto_bootstrap: false
 auto_snapshot: false
 commitlog_sync: periodic
 commitlog_sync_period: 10000ms
+# As in Cassandra's own settings for new clusters. A read from the middle of a partition scans up to this much first.
+column_index_size: 4KiB
