@@ -153,8 +153,7 @@ async fn idle(runner: &Process, redis: Option<&str>, label: &str) -> f64 {
     // What is read and what is written. SQLite's reads are of whole pages, from the system's cache.
     let bytes = || match redis {
         Some(url) => {
-            let info: redis::InfoDict =
-                redis::cmd("INFO").query(&mut redis::Client::open(url).unwrap().get_connection().unwrap()).unwrap();
+            let info: redis::InfoDict = redis::cmd("INFO").query(&mut crate::support::redis_at(url)).unwrap();
             ["total_net_output_bytes", "total_net_input_bytes"].map(|name| info.get::<f64>(name).unwrap())
         }
         None => [1, 3].map(|word| read("io").split_whitespace().nth(word).unwrap().parse::<f64>().unwrap()),

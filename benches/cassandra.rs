@@ -42,18 +42,14 @@ pub async fn run() {
     server.all("/v1/events", 1000).await;
     server.timeline("wide").await;
     crate::support::pause(1100).await;
-    let metrics = server.get("/metrics").await.text;
-    let bytes: f64 =
-        metrics.lines().find_map(|line| line.strip_prefix("platform_feed_cache_bytes ")).unwrap().parse().unwrap();
+    let bytes = server.metric("feed_cache_bytes").await;
     let tenth = (figure("all the data, in the cache", "MB", vec![bytes / 1048576.0]) / 10.0).round().to_string();
     let small = site.serve_with(&[("PLATFORM_FEED_CACHE_MB", &tenth)]).await;
     load::warm(&small, COMMUNITY.readers).await;
     repeat("pages with a cache of a tenth of that", "/s", async || load::pages(&small, COMMUNITY.readers).await).await;
     drop((local, small));
 
-    let mut redis = redis::Client::open(&*site.env["REDIS_URL"]).unwrap().get_connection().unwrap();
-    let keyspace = site.env["CASSANDRA_URL"].rsplit('/').next().unwrap();
-    redis::cmd("DEL").arg(format!("platform:{{{keyspace}}}:tops")).exec(&mut redis).unwrap();
+    redis::cmd("DEL").arg(site.redis_key("tops")).exec(&mut site.redis()).unwrap();
     let ours = ("a cold page, with tops that were lost and rebuilt", async || latency(&uncached, random).await);
     in_turn("ms", ours, ("fan-out: one page", their_page)).await;
     let relay = Relay::to(&site.env["REDIS_URL"]).await;

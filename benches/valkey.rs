@@ -38,7 +38,7 @@ pub struct Valkey {
 impl Valkey {
     pub async fn load(community: Community) -> Self {
         let server = Service::start("valkey", &["--appendfsync", "always", "--auto-aof-rewrite-percentage", "0"]).await;
-        let mut connection = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
+        let mut connection = crate::support::redis_at(&server.url());
         load(community, &mut connection);
         Self { server, community, connection }
     }

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, fast::RandomState};
+use foldhash::{HashMap, HashSet, fast::RandomState};
 use itertools::Itertools;
 
 use super::{
@@ -141,6 +141,14 @@ impl Batch {
     /// The subjects whose keys were generated, and which therefore have no record.
     pub fn generated(&self) -> impl Iterator<Item = &Subject> {
         self.steps().filter(|step| step.is_generated).map(|step| &step.subject)
+    }
+
+    /// Whether neither needs what the other does.
+    pub(super) fn is_apart_from(&self, other: &Self) -> bool {
+        let (subjects, counted): (HashSet<_>, HashSet<_>) =
+            (self.subjects.iter().collect(), self.counted.iter().collect());
+        !other.subjects.iter().any(|subject| subjects.contains(subject))
+            && !other.counted.iter().any(|list| counted.contains(list))
     }
 
     /// How many ticks of the store's clock the batch uses: one for each step.

@@ -6,6 +6,7 @@ use std::{
 };
 
 use foldhash::HashSet;
+use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::{
@@ -32,27 +33,19 @@ struct Waiting {
     reply: oneshot::Sender<Result<Outcomes, Error>>,
 }
 
+/// The requests that will share a commit.
+#[derive(Default)]
+struct Group {
+    requests: Vec<Waiting>,
+    steps: usize,
+}
+
 impl Writer {
     /// `written` is told of each commit.
     pub fn start(store: Arc<dyn Store>, cache: Arc<Cache>, written: Arc<Notify>) -> Self {
-        let (queue, mut waiting) = mpsc::channel::<Waiting>(QUEUE);
+        let (queue, waiting) = mpsc::channel(QUEUE);
         let patience = 2 * store.write_deadline();
-        tokio::spawn(async move {
-            while let Some(first) = waiting.recv().await {
-                let mut steps = first.request.steps.len();
-                let mut group = vec![first];
-                while steps < BATCH_OPERATIONS
-                    && let Ok(next) = waiting.try_recv()
-                {
-                    steps += next.request.steps.len();
-                    group.push(next);
-                }
-                while !group.is_empty() {
-                    group = commit(&*store, &cache, group).await;
-                    written.notify_one();
-                }
-            }
-        });
+        tokio::spawn(async move { write(&*store, &cache, &written, waiting).await });
         Self { queue, patience }
     }
 
@@ -73,10 +66,53 @@ impl Writer {
     }
 }
 
-/// Commits a group and answers it. Returns those that were held up only by the others.
-async fn commit(store: &dyn Store, cache: &Cache, mut group: Vec<Waiting>) -> Vec<Waiting> {
+/// Starts a commit whenever none is running. A second may run beside it, if it is worth that and they share nothing.
+async fn write(store: &dyn Store, cache: &Cache, written: &Notify, mut queue: mpsc::Receiver<Waiting>) {
+    let run = async |mut group: Vec<Waiting>, batch: Arc<Batch>| {
+        commit(store, cache, &mut group, batch.clone()).await;
+        while !group.is_empty() {
+            let rest = batch_of(&group);
+            commit(store, cache, &mut group, rest).await;
+        }
+        written.notify_one();
+        batch
+    };
+    let (mut commits, mut running) = (FuturesUnordered::new(), Vec::<Arc<Batch>>::new());
+    let mut next = Group::default();
+    loop {
+        let enough = match running.len() {
+            0 => Some(1),
+            1 => store.overlap(),
+            _ => None,
+        };
+        if enough.is_some_and(|enough| next.steps >= enough) {
+            while next.steps < BATCH_OPERATIONS
+                && let Ok(waiting) = queue.try_recv()
+            {
+                next.add(waiting);
+            }
+            let batch = batch_of(&next.requests);
+            if running.iter().all(|other| batch.is_apart_from(other)) {
+                running.push(batch.clone());
+                commits.push(run(std::mem::take(&mut next).requests, batch));
+                continue;
+            }
+        }
+        tokio::select! {
+            Some(waiting) = queue.recv(), if enough.is_some_and(|enough| next.steps < enough) => next.add(waiting),
+            Some(done) = commits.next() => running.retain(|batch| !Arc::ptr_eq(batch, &done)),
+            else => return,
+        }
+    }
+}
+
+fn batch_of(group: &[Waiting]) -> Arc<Batch> {
+    Arc::new(Batch::new(group.iter().map(|waiting| waiting.request.clone()).collect()))
+}
+
+/// Commits a group and answers it. Leaves those that were held up only by the others.
+async fn commit(store: &dyn Store, cache: &Cache, group: &mut Vec<Waiting>, batch: Arc<Batch>) {
     let started = Instant::now();
-    let batch = Arc::new(Batch::new(group.iter().map(|waiting| waiting.request.clone()).collect()));
     match store.commit(batch).await {
         Ok(Commit::Done(decision)) => {
             cache.forget(&decision.notices);
@@ -95,7 +131,14 @@ async fn commit(store: &dyn Store, cache: &Cache, mut group: Vec<Waiting>) -> Ve
             group.drain(..).for_each(|waiting| waiting.answer(Err(error.clone())));
         }
     }
-    group
+}
+
+impl Group {
+    fn add(&mut self, waiting: Waiting) {
+        // An empty request needs an answer too.
+        self.steps += waiting.request.steps.len().max(1);
+        self.requests.push(waiting);
+    }
 }
 
 impl Waiting {

@@ -58,7 +58,7 @@ async fn when_the_primary_is_demoted_its_runner_stops_and_one_on_the_new_primary
     let new = Service::start("valkey", &["--replicaof", "127.0.0.1", &old.port.to_string()]).await;
     let run = |server: &Service, command: &str| {
         let (name, arguments) = command.split_once(' ').unwrap();
-        let mut connection = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
+        let mut connection = crate::support::redis_at(&server.url());
         redis::cmd(name).arg(arguments.split(' ').collect::<Vec<_>>()).exec(&mut connection).unwrap();
     };
     let shop = Workshop::at(Some(&old.url()));

@@ -41,7 +41,7 @@ async fn an_instance_whose_claim_got_no_reply_still_starts_once() {
 #[tokio::test]
 async fn the_gems_commands_are_taken_in_order_and_its_running_list_is_adopted_once() {
     let shop = Workshop::on(STORE);
-    let mut redis = redis::Client::open(&*shop.env["REDIS_URL"]).unwrap().get_connection().unwrap();
+    let mut redis = shop.redis();
     let command = |verb: &str, name: &str| {
         json!({"command": verb, "clazz": "work", "args": [name], "kwargs": {}, "started_at": "now"}).to_string()
     };

@@ -6,7 +6,7 @@ use scylla::client::session::Session;
 use serde_json::{Value, json};
 
 use super::{STORE, cold::add_sources};
-use crate::support::{Api, Site, lines, server_url};
+use crate::support::{Api, Relay, Site, eventually, lines, pause, server_url};
 
 pub async fn number(session: &Session, cql: &str) -> i64 {
     session.query_unpaged(cql, ()).await.unwrap().into_rows_result().unwrap().first_row::<(i64,)>().unwrap().0
@@ -159,6 +159,36 @@ async fn servers_that_write_to_a_busy_segment_at_once_count_all_its_writes() {
     assert_eq!(number(&session, "SELECT min(writes) FROM segments").await, 300);
     tokio::join!(write(&servers[0]), write(&servers[1]));
     assert_eq!(number(&session, "SELECT min(writes) FROM segments").await, 900);
+}
+
+#[tokio::test]
+async fn a_second_commit_runs_beside_a_slow_one_only_if_they_share_nothing() {
+    let site = Site::on(STORE).await;
+    let relay = Relay::to(&site.env["CASSANDRA_URL"]).await;
+    let api = site.serve_with(&[("CASSANDRA_URL", &relay.url)]).await;
+    let announced = || redis::cmd("ZCARD").arg(site.redis_key("leases")).query::<usize>(&mut site.redis()).unwrap();
+    let event = |key: &str, kind: &str| json!({"event": {"key": key, "kind": kind}});
+    let follow = |source: &str| json!({"subscribe": {"timeline": "home", "source": source}});
+    for (first, second, at_once) in [
+        (event("a", "first"), event("b", "second"), 2),
+        (follow("x"), follow("y"), 1),
+        (event("c", "first"), event("c", "second"), 1),
+    ] {
+        relay.silence();
+        let behind = async {
+            eventually("the first was announced", async || announced() == 1).await;
+            api.batch(vec![json!({"event": {}}); 40].into_iter().chain([second])).await;
+        };
+        let watch = async {
+            eventually("they were announced", async || announced() >= at_once).await;
+            pause(300).await;
+            assert_eq!(announced(), at_once);
+            relay.restore();
+        };
+        tokio::join!(api.batch([first]), behind, watch);
+    }
+    assert_eq!(api.get("/v1/events/c").await.ok()["kind"], "second");
+    assert_eq!(api.all("/v1/events", 1000).await.len(), 123);
 }
 
 #[tokio::test]

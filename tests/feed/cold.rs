@@ -8,7 +8,7 @@ use event_platform::{
 use serde_json::{Value, json};
 
 use super::STORE;
-use crate::support::{Api, Service, Site, eventually, keys, lines};
+use crate::support::{Api, Service, Site, eventually, keys, lines, redis_at};
 
 const UNCACHED: (&str, &str) = ("PLATFORM_FEED_CACHE_MB", "0");
 
@@ -29,14 +29,8 @@ pub async fn add_sources(site: &Site, sources: usize) {
 
 /// A page of `home`, and the tops, heads and lists that the server read for it.
 async fn page(api: &Api, cursor: &Value) -> (Value, [usize; 3]) {
-    let misses = async || {
-        let metrics = api.get("/metrics").await.text;
-        ["top", "head", "list"].map(|of| {
-            let name = format!(r#"platform_feed_cache_misses_total{{of="{of}"}} "#);
-            metrics.lines().find_map(|line| line.strip_prefix(&name)).map_or(0, |count| count.parse().unwrap())
-        })
-    };
-    let before: [usize; 3] = misses().await;
+    let misses = async || [api.misses("top").await, api.misses("head").await, api.misses("list").await];
+    let before = misses().await;
     let page = api.get(&format!("/v1/timelines/home?cursor={}", cursor.as_str().unwrap_or_default())).await.ok();
     let after = misses().await;
     (page, std::array::from_fn(|index| after[index] - before[index]))
@@ -66,8 +60,7 @@ async fn a_cold_page_opens_no_source_whose_top_is_in_redis_and_redis_holds_no_mo
         assert_eq!(with_tops(&api, "new199").await, read, "with {held}");
         assert_eq!(api.timeline("home").await.len(), 400);
 
-        let mut redis = redis::Client::open(&*site.env["REDIS_URL"]).unwrap().get_connection().unwrap();
-        let fields: Vec<Vec<u8>> = redis::cmd("HKEYS").arg(tops_key(&site)).query(&mut redis).unwrap();
+        let fields: Vec<Vec<u8>> = redis::cmd("HKEYS").arg(site.redis_key("tops")).query(&mut site.redis()).unwrap();
         assert_eq!(fields.iter().filter(|field| field.is_ascii()).count(), held);
     }
 }
@@ -105,9 +98,8 @@ async fn a_source_that_fills_the_page_is_opened_and_a_deleted_event_leaves_redis
     api.batch(tied.iter().map(event)).await;
     assert_eq!(keys(page(&api, &Value::Null).await.0["events"].as_array().unwrap()), tied[..20]);
 
-    let mut redis = redis::Client::open(&*site.env["REDIS_URL"]).unwrap().get_connection().unwrap();
-    let mut holds_it = || {
-        let top: Vec<u8> = redis::cmd("HGET").arg(tops_key(&site)).arg("9").query(&mut redis).unwrap();
+    let holds_it = || {
+        let top: Vec<u8> = redis::cmd("HGET").arg(site.redis_key("tops")).arg("9").query(&mut site.redis()).unwrap();
         String::from_utf8_lossy(&top).contains("new9")
     };
     assert!(holds_it());
@@ -128,23 +120,13 @@ async fn the_objects_that_tops_name_are_loaded_with_the_events_and_the_record_ha
     api.batch([by("a", "1", "bo")]).await;
     with_tops(&api, "b").await;
 
-    let cards = async || {
-        let metrics = api.get("/metrics").await.text;
-        let count =
-            metrics.lines().find_map(|line| line.strip_prefix(r#"platform_feed_cache_misses_total{of="card"} "#));
-        count.unwrap().parse::<usize>().unwrap()
-    };
     eventually("it loaded 21 events, both authors that the top names, and the other", async || {
-        let (before, events) = (cards().await, page(&api, &Value::Null).await.0["events"].take());
+        let (before, events) = (api.misses("card").await, page(&api, &Value::Null).await.0["events"].take());
         let names = [0, 1].map(|index| &events[index]["objects"]["by"]["data"]["name"]);
         assert_eq!((names, &events[2]["key"]), ([&json!(long), &json!("bo")], &json!("new49")));
-        cards().await - before == 24
+        api.misses("card").await - before == 24
     })
     .await;
-}
-
-fn tops_key(site: &Site) -> String {
-    format!("platform:{{{}}}:tops", site.env["CASSANDRA_URL"].rsplit('/').next().unwrap())
 }
 
 #[tokio::test]
@@ -153,8 +135,8 @@ async fn a_redis_that_comes_back_without_its_latest_writes_hides_no_event() {
     site.set("REDIS_URL", redis.url());
     // More than one step of a rebuild takes, and than one command reads.
     add_sources(&site, 700).await;
-    let (api, client) = (site.serve_with(&[UNCACHED]).await, redis::Client::open(redis.url()).unwrap());
-    let saved: Vec<u8> = redis::cmd("DUMP").arg(tops_key(&site)).query(&mut client.get_connection().unwrap()).unwrap();
+    let api = site.serve_with(&[UNCACHED]).await;
+    let saved: Vec<u8> = redis::cmd("DUMP").arg(site.redis_key("tops")).query(&mut site.redis()).unwrap();
     api.batch((0..700).map(|n| post("lost", n, 3000))).await;
     let whole = api.timeline("home").await;
     assert_eq!(whole.len(), 2100);
@@ -163,7 +145,7 @@ async fn a_redis_that_comes_back_without_its_latest_writes_hides_no_event() {
     assert_eq!(page(&api, &Value::Null).await.0["events"][0]["key"], "lost699");
     api.process.signal(rustix::process::Signal::STOP);
     redis.restart_empty().await;
-    redis::cmd("RESTORE").arg(tops_key(&site)).arg(0).arg(saved).exec(&mut client.get_connection().unwrap()).unwrap();
+    redis::cmd("RESTORE").arg(site.redis_key("tops")).arg(0).arg(saved).exec(&mut site.redis()).unwrap();
     api.process.signal(rustix::process::Signal::CONT);
     assert_eq!(with_tops(&api, "lost699").await, [700, 0, 22]);
     assert_eq!(api.timeline("home").await, whole);
@@ -175,9 +157,11 @@ async fn a_last_write_through_a_replica_that_took_over_for_a_moment_is_not_hidde
     add_sources(&site, 50).await;
     let store = site.home(&[("REDIS_URL", &replica.url())]).open().await.unwrap();
     with_tops(&site.serve_with(&[UNCACHED]).await.api, "new49").await;
-    let connect = |url: &str| redis::Client::open(url).unwrap().get_connection().unwrap();
-    let tops: Vec<u8> = redis::cmd("DUMP").arg(tops_key(&site)).query(&mut connect(&site.env["REDIS_URL"])).unwrap();
-    redis::cmd("RESTORE").arg((tops_key(&site), 0, tops, "REPLACE")).exec(&mut connect(&replica.url())).unwrap();
+    let tops: Vec<u8> = redis::cmd("DUMP").arg(site.redis_key("tops")).query(&mut site.redis()).unwrap();
+    redis::cmd("RESTORE")
+        .arg((site.redis_key("tops"), 0, tops, "REPLACE"))
+        .exec(&mut redis_at(&replica.url()))
+        .unwrap();
 
     // The feed is gone before its first turn of upkeep, so only the write can tell the others.
     let line = Operation::parse(post("stray", 3, 3000).to_string().as_bytes()).unwrap();

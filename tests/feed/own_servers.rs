@@ -78,15 +78,8 @@ async fn redis_coming_back_empty_with_an_earlier_clock_leaves_no_stale_page_and_
     let mut redis = Service::start("valkey", &[]).await;
     site.set("REDIS_URL", redis.url());
     let (frozen, other) = (site.serve().await, site.serve().await);
-    let keyspace = site.env["CASSANDRA_URL"].rsplit('/').next().unwrap();
     let next_year = (jiff::Timestamp::now().as_second() + 365 * 86_400) * 1_000_000;
-    let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
-    redis::cmd("HSET")
-        .arg(format!("platform:{{{keyspace}}}:feed"))
-        .arg("clock")
-        .arg(next_year)
-        .exec(&mut connection)
-        .unwrap();
+    redis::cmd("HSET").arg((site.redis_key("feed"), "clock", next_year)).exec(&mut site.redis()).unwrap();
     other.post(json!({"key": "edited", "timelines": ["t"]})).await;
     other.post(json!({"key": "deleted"})).await;
     other.delete("/v1/events/deleted").await.is(204);
@@ -111,8 +104,7 @@ async fn redis_coming_back_empty_with_an_earlier_clock_leaves_no_stale_page_and_
 async fn a_redis_that_is_out_of_memory_refuses_writes_and_still_lets_the_journal_go() {
     let (mut site, redis) = (Site::on(STORE).await, Service::start("valkey", &[]).await);
     site.set("REDIS_URL", redis.url());
-    let (api, mut connection) =
-        (site.serve().await, redis::Client::open(redis.url()).unwrap().get_connection().unwrap());
+    let (api, mut connection) = (site.serve().await, site.redis());
     api.post(json!({"key": "before", "timelines": ["t"]})).await;
     redis::cmd("CONFIG").arg(&["SET", "maxmemory", "1"]).exec(&mut connection).unwrap();
     api.send("POST", "/v1/events", "{}").await.refuses(503, "unavailable", "");

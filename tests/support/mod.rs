@@ -19,7 +19,7 @@ pub use bus::Bus;
 pub use process::{Output, Process};
 pub use relay::{Fuse, Relay};
 pub use service::{Certificate, Service, free_port, tool};
-pub use site::{Site, Store, server_url};
+pub use site::{Site, Store, redis_at, server_url};
 pub use upstream::{Call, Upstream, commit, located, tweet};
 pub use web::Web;
 

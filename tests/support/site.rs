@@ -26,6 +26,11 @@ pub fn server_url(variable: &str) -> String {
         .unwrap_or_else(|_| panic!("{variable} is not set: run `make test`, which starts the servers"))
 }
 
+/// A connection of the test's own.
+pub fn redis_at(url: &str) -> redis::Connection {
+    redis::Client::open(url).unwrap().get_connection().unwrap()
+}
+
 pub struct Site {
     pub folder: TempDir,
     pub env: BTreeMap<String, String>,
@@ -168,6 +173,15 @@ impl Site {
         let node = format!("{}:{}", url.host_str().unwrap().split(',').next().unwrap(), url.port().unwrap_or(9042));
         let builder = SessionBuilder::new().known_node(node).user(url.username(), url.password().unwrap_or_default());
         builder.fetch_schema_metadata(false).use_keyspace(&url.path()[1..], false).build().await.unwrap()
+    }
+
+    pub fn redis(&self) -> redis::Connection {
+        redis_at(&self.env["REDIS_URL"])
+    }
+
+    /// The key in Redis of one of its keyspace's things.
+    pub fn redis_key(&self, name: &str) -> String {
+        format!("platform:{{{}}}:{name}", self.env["CASSANDRA_URL"].rsplit('/').next().unwrap())
     }
 
     /// The feeds in this process, with a cache of `cache_bytes`.

@@ -59,6 +59,11 @@ pub trait Store: Send + Sync {
     /// How many operations of an import are best in one commit.
     fn bulk(&self) -> usize;
 
+    /// How many steps are worth a commit beside one that is in progress, if any are.
+    fn overlap(&self) -> Option<usize> {
+        None
+    }
+
     /// How long a write may still land after the journal has lost track of it.
     fn write_deadline(&self) -> Duration;
 }

@@ -196,8 +196,9 @@ async fn scrolling_a_timeline_again_reads_no_list_from_the_store() {
     let wanted = Vec::from_iter((0..1200).rev().map(|n| format!("e{n}")));
     let reads = async || {
         assert_eq!(keys(&api.all("/v1/timelines/home", 20).await), wanted);
-        let metrics = api.get("/metrics").await.text;
-        metrics.lines().find(|line| line.contains(r#"misses_total{of="list"}"#)).unwrap().to_owned()
+        let lists = api.misses("list").await;
+        assert!(lists > 0);
+        lists
     };
     // A server that is busy may fall behind its journal, and then does without its cache.
     eventually("a scroll read no list", async || reads().await == reads().await).await;

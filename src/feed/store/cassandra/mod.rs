@@ -190,6 +190,11 @@ impl Store for Cassandra {
         BATCH_OPERATIONS
     }
 
+    /// A commit mostly waits for its round trips, but it has some ten requests whatever its size.
+    fn overlap(&self) -> Option<usize> {
+        Some(32)
+    }
+
     fn write_deadline(&self) -> Duration {
         2 * coordinator::LEASE
     }
