@@ -143,7 +143,7 @@ impl Batch {
         self.steps().filter(|step| step.is_generated).map(|step| &step.subject)
     }
 
-    /// Whether neither needs what the other does.
+    /// Whether they have no subject and no counted list in common.
     pub(super) fn is_apart_from(&self, other: &Self) -> bool {
         let (subjects, counted): (HashSet<_>, HashSet<_>) =
             (self.subjects.iter().collect(), self.counted.iter().collect());

@@ -80,9 +80,9 @@ async fn write(store: &dyn Store, cache: &Cache, written: &Notify, mut queue: mp
     let (mut commits, mut running) = (FuturesUnordered::new(), Vec::<Arc<Batch>>::new());
     let mut next = Group::default();
     loop {
-        let enough = match running.len() {
-            0 => Some(1),
-            1 => store.overlap(),
+        let enough = match &running[..] {
+            [] => Some(1),
+            [only] => store.overlap(only),
             _ => None,
         };
         if enough.is_some_and(|enough| next.steps >= enough) {

@@ -192,6 +192,21 @@ async fn a_second_commit_runs_beside_a_slow_one_only_if_they_share_nothing() {
 }
 
 #[tokio::test]
+async fn a_quick_commit_does_not_overtake_a_slow_one() {
+    let site = Site::on(STORE).await;
+    let api = site.serve().await;
+    let slow = json!({"event": {"timelines": Vec::from_iter((0..50).map(|n| n.to_string()))}});
+    let announced = || redis::cmd("EXISTS").arg(site.redis_key("leases")).query(&mut site.redis()).unwrap();
+    let behind = async {
+        eventually("the slow one began", async || announced() || !api.timeline("0").await.is_empty()).await;
+        api.batch(vec![json!({"event": {"kind": "quick"}}); 40]).await;
+        let all = api.all("/v1/events", 1000).await;
+        assert_eq!((all.len(), all.iter().rposition(|event| event["kind"] == "quick")), (440, Some(39)));
+    };
+    tokio::join!(api.batch(vec![slow; 400]), behind);
+}
+
+#[tokio::test]
 async fn a_writer_finds_the_open_segment_of_a_list_whose_directory_comes_after_a_long_one() {
     let site = Site::on(STORE).await;
     let (session, api) = (site.cassandra().await, site.serve().await);

@@ -59,8 +59,8 @@ pub trait Store: Send + Sync {
     /// How many operations of an import are best in one commit.
     fn bulk(&self) -> usize;
 
-    /// How many steps are worth a commit beside one that is in progress, if any are.
-    fn overlap(&self) -> Option<usize> {
+    /// How many steps are worth a commit beside one that is running, if any are. The later must show last.
+    fn overlap(&self, _running: &Batch) -> Option<usize> {
         None
     }
 

@@ -68,6 +68,8 @@ impl Cql {
         let prepare = async |cql: &str| {
             let mut statement = session.prepare(cql).await?;
             statement.set_is_idempotent(true);
+            // Each names its columns, whose types never change, so answers need not describe them again.
+            statement.set_use_cached_result_metadata(true);
             anyhow::Ok(statement)
         };
         let select = async |cql: &str| {

@@ -163,8 +163,7 @@ pub async fn write(cql: &Cql, updates: Vec<Update>, stamp: i64) -> Result<()> {
     tokio::try_join!(copied, write_rows(cql, &others, stamp), cql.raise_mark(CLOCK, stamp)).map(drop)
 }
 
-/// The same for a timestamp that is marked already.
-pub async fn write_rows(cql: &Cql, updates: &[Update], stamp: i64) -> Result<()> {
+async fn write_rows(cql: &Cql, updates: &[Update], stamp: i64) -> Result<()> {
     let counted = updates.iter().filter(|update| update.count).map(|update| count(cql, update));
     let mut counts = all(counted).await?.into_iter();
     let (put, deleted) =

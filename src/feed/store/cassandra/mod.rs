@@ -16,6 +16,7 @@ mod packing;
 mod plan;
 mod records;
 mod scan;
+mod stages;
 mod top;
 mod tops;
 
@@ -30,6 +31,7 @@ use foldhash::{HashMap, HashSet};
 use futures::stream::BoxStream;
 use itertools::Itertools;
 use plan::{Intent, Plan};
+use stages::{Passage, Stages};
 use tops::Tops;
 
 use super::{
@@ -46,13 +48,15 @@ pub struct Cassandra {
     cql: Cql,
     coordinator: Coordinator,
     tops: Tops,
+    stages: Stages,
 }
 
 impl Cassandra {
     /// Connects to a keyspace that `platform db init` has set up.
     pub async fn open(cluster: &Cluster, redis: &Redis) -> Result<Self> {
         let (cql, tops) = (Cql::prepare(cluster.open().await?).await?, Tops::new(redis, cluster));
-        let this = Self { cql, tops, coordinator: Coordinator::new(redis, &cluster.keyspace) };
+        let this =
+            Self { cql, tops, stages: Stages::default(), coordinator: Coordinator::new(redis, &cluster.keyspace) };
         this.tend_tops(Duration::ZERO).await;
         Ok(this)
     }
@@ -86,7 +90,13 @@ impl Cassandra {
         self.cql.mark(directory::CLOCK).await
     }
 
-    async fn write(&self, announcement: &Announcement<'_>, batch: &Batch) -> Result<Decision> {
+    async fn write(
+        &self,
+        announcement: &Announcement<'_>,
+        passage: &mut Passage<'_>,
+        batch: &Batch,
+    ) -> Result<Decision> {
+        passage.advance().await;
         let expected: HashSet<_> = batch.destinations().collect();
         let generated: HashSet<_> = batch.generated().collect();
         let may_exist = batch.subjects.iter().filter(|subject| !generated.contains(subject)).cloned().collect_vec();
@@ -116,7 +126,11 @@ impl Cassandra {
             plan.change(change.subject.clone(), rows.get(&change.subject), change.after.clone());
         }
         announcement.intend(to_json(&(plan.intents(), &decision.notices))).await?;
-        plan.run(&self.cql, &self.tops, announcement, start + batch.ticks()).await?;
+        let stamp = start + batch.ticks();
+        passage.advance().await;
+        plan.prepare(&self.cql, &self.tops, announcement, stamp).await?;
+        passage.advance().await;
+        plan.commit(&self.cql, announcement, stamp).await?;
         Ok(decision)
     }
 
@@ -131,7 +145,9 @@ impl Cassandra {
         for ((subject, entries), row) in intents.into_iter().zip(rows) {
             plan.keep(subject, row, entries);
         }
-        plan.run(&self.cql, &self.tops, announcement, announcement.start(floor).await? + 1).await?;
+        let stamp = announcement.start(floor).await? + 1;
+        plan.prepare(&self.cql, &self.tops, announcement, stamp).await?;
+        plan.commit(&self.cql, announcement, stamp).await?;
         metrics::counter!("platform_feed_swept_writes_total").increment(1);
         Ok(notices)
     }
@@ -158,7 +174,10 @@ impl Store for Cassandra {
     async fn commit(&self, batch: Arc<Batch>) -> Result<Commit> {
         Ok(match self.coordinator.announce(&batch.subjects, batch.ticks()).await? {
             Ok(announcement) => {
-                Commit::Done(announcement.carry_out(self.write(&announcement, &batch), |done| &done.notices).await?)
+                // It keeps its last stage until its notices are out.
+                let mut passage = self.stages.passage();
+                let write = self.write(&announcement, &mut passage, &batch);
+                Commit::Done(announcement.carry_out(write, |done| &done.notices).await?)
             }
             Err(held) => Commit::Contended(held),
         })
@@ -190,9 +209,10 @@ impl Store for Cassandra {
         BATCH_OPERATIONS
     }
 
-    /// A commit mostly waits for its round trips, but it has some ten requests whatever its size.
-    fn overlap(&self) -> Option<usize> {
-        Some(32)
+    /// A small commit mostly waits for its round trips, but has some ten requests whatever its size. A large one keeps
+    /// the cluster busy alone, and one beside it could overwrite its count of a segment's writes.
+    fn overlap(&self, running: &Batch) -> Option<usize> {
+        (running.subjects.len() <= 500).then_some(32)
     }
 
     fn write_deadline(&self) -> Duration {

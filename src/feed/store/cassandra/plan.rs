@@ -1,6 +1,5 @@
-//! A commit as writes to Cassandra, in the order that makes it safe to stop anywhere: new entries and then the
-//! directory rows that lead to them, beside heads and then tops; next the records, beside the other directory rows; and
-//! last the removal of old entries.
+//! A commit as writes to Cassandra, in the order that makes it safe to stop anywhere: new entries and then their
+//! directory rows, beside heads and then tops; next the records; and last the removal of old entries.
 //!
 //! The record is the commit point. Before it, readers discard the new entries, and after it the old ones.
 
@@ -17,7 +16,7 @@ use super::{
     tops::Tops,
 };
 use crate::{
-    feed::store::{Family, List, Stored, Subject},
+    feed::store::{List, Stored, Subject},
     model::Time,
 };
 
@@ -98,35 +97,44 @@ impl Plan {
             .collect()
     }
 
-    pub async fn run(&self, cql: &Cql, tops: &Tops, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
-        let entries = || self.writes.iter().flat_map(|write| &write.entries);
-        let stale = || self.writes.iter().flat_map(|write| &write.stale);
-        let added = entries().map(|Placed { list, segment, entry }| {
+    fn stale(&self) -> impl Iterator<Item = &Placed> {
+        self.writes.iter().flat_map(|write| &write.stale)
+    }
+
+    /// Writes all that must be there before the records are.
+    pub async fn prepare(&self, cql: &Cql, tops: &Tops, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
+        let added = self.writes.iter().flat_map(|write| &write.entries).map(|Placed { list, segment, entry }| {
             // A null would be a tombstone.
             let since = entry.since.unwrap_or(Time::MIN).micros();
             (list.id(), *segment, entry.position.time.micros(), &*entry.position.key, since, stamp)
         });
         let in_lists = async {
             cql.write_rows(&cql.put_entry, added.collect()).await?;
-            let (updates, stamp) = self.growth(announcement, stamp).await?;
-            let (routine, needed): (Vec<_>, Vec<_>) = updates.into_iter().partition(|update| self.is_routine(update));
-            directory::write(cql, needed, stamp).await.map(|()| (routine, stamp))
+            self.note_growth(cql, announcement, stamp).await
         };
         let kept = self.writes.iter().filter_map(|write| Some((&write.entries, &*write.row.as_ref()?.stored.record)));
         let kept = kept.flat_map(|(entries, record)| entries.iter().map(move |placed| (placed, record)));
         // The heads go first, so that Redis merges the tops while Cassandra takes the entries.
-        let ((), (routine, later)) =
-            tokio::try_join!(biased; tops.note(cql, kept.collect(), stale().collect()), in_lists)?;
-        tokio::try_join!(self.write_records(cql, stamp), directory::write_rows(cql, &routine, later))?;
+        tokio::try_join!(biased; tops.note(cql, kept.collect(), self.stale().collect()), in_lists).map(drop)
+    }
 
-        let removed = Vec::from_iter(stale().map(|Placed { list, segment, entry }| {
+    /// Writes the records, and then removes the entries that they no longer have.
+    pub async fn commit(&self, cql: &Cql, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
+        let (jobs, others): (Vec<_>, Vec<_>) =
+            self.writes.iter().partition(|write| matches!(write.subject, Subject::Job(_)));
+        for writes in [jobs, others] {
+            records::write(cql, writes.iter().map(|write| (&write.subject, write.row.as_ref())).collect(), stamp)
+                .await?;
+        }
+
+        let removed = Vec::from_iter(self.stale().map(|Placed { list, segment, entry }| {
             (stamp, list.id(), *segment, entry.position.time.micros(), &*entry.position.key)
         }));
         if removed.is_empty() {
             return Ok(());
         }
         cql.write_rows(&cql.delete_entry, removed).await?;
-        let shrunk = stale().map(|placed| ((&placed.list, placed.segment), &placed.entry.position));
+        let shrunk = self.stale().map(|placed| ((&placed.list, placed.segment), &placed.entry.position));
         let needed = shrunk.into_grouping_map().min().into_iter().map(async |((list, segment), oldest)| {
             // A list that is not counted needs to know only when a segment is empty.
             let is_needed = list.family.is_counted() || entries::is_empty(cql, list, segment, oldest).await?;
@@ -140,21 +148,11 @@ impl Plan {
         directory::write(cql, recounts, stamp).await
     }
 
-    async fn write_records(&self, cql: &Cql, stamp: i64) -> Result<()> {
-        let (jobs, others): (Vec<_>, Vec<_>) =
-            self.writes.iter().partition(|write| matches!(write.subject, Subject::Job(_)));
-        for writes in [jobs, others] {
-            records::write(cql, writes.iter().map(|write| (&write.subject, write.row.as_ref())).collect(), stamp)
-                .await?;
-        }
-        Ok(())
-    }
-
-    /// What the directory must learn now that the entries are written, and the timestamp for it.
-    async fn growth(&self, announcement: &Announcement<'_>, stamp: i64) -> Result<(Vec<Update>, i64)> {
+    async fn note_growth(&self, cql: &Cql, announcement: &Announcement<'_>, stamp: i64) -> Result<()> {
         let (mut updates, mut busy) = (Vec::with_capacity(self.growth.len()), Vec::new());
-        for (place, &growth) in &self.growth {
-            match self.segment(place).map_or(0, |segment| segment.writes) {
+        for (place @ (list, number), &growth) in &self.growth {
+            let segment = self.segments.get(list).into_iter().flatten().find(|segment| segment.number == *number);
+            match segment.map_or(0, |segment| segment.writes) {
                 _ if growth == 0 => updates.push(self.update(place.clone(), None)),
                 seen if seen + growth < BUSY_WRITES => updates.push(self.update(place.clone(), Some(seen + growth))),
                 seen => busy.push((place, seen, growth)),
@@ -174,18 +172,7 @@ impl Plan {
             .filter(|place| !self.growth.contains_key(place));
         updates.extend(busy.iter().zip(totals).map(|(&(place, ..), total)| self.update(place.clone(), Some(total))));
         updates.extend(neglected.map(|place| self.update(place, None)));
-        Ok((updates, stamp))
-    }
-
-    fn segment(&self, (list, number): &Place) -> Option<&Segment> {
-        self.segments.get(list)?.iter().find(|segment| segment.number == *number)
-    }
-
-    /// Whether readers find the new entries without this update, which then only undoes a count that raced with them.
-    /// A job must be sure to be found before its target goes.
-    fn is_routine(&self, Update { place, count, .. }: &Update) -> bool {
-        let is_open = self.segment(place).is_some_and(|segment| segment.writes > 0 && segment.length.is_none());
-        is_open && !count && place.0.family != Family::Jobs
+        directory::write(cql, updates, stamp).await
     }
 
     /// Counting costs a read of the segment, so the latest one of a list that needs no count goes without.
