@@ -36,14 +36,15 @@ async fn page(api: &Api, cursor: &Value) -> (Value, [usize; 3]) {
     (page, std::array::from_fn(|index| after[index] - before[index]))
 }
 
-/// Waits until the first page is made with tops, and gives what it read. It must start with `first` all along.
-async fn with_tops(api: &Api, first: &str) -> [usize; 3] {
-    let read = std::cell::Cell::new([0; 3]);
-    eventually("tops were used", async || {
-        let (page, misses) = page(api, &Value::Null).await;
+/// Waits until the first page is made with the tops of all its `sources`, and gives the heads and lists that it read.
+/// It must start with `first` all along. A server whose Redis is slow for a moment reads heads, and then few tops or none.
+async fn with_tops(api: &Api, sources: usize, first: &str) -> [usize; 2] {
+    let read = std::cell::Cell::new([0; 2]);
+    eventually("every top was read", async || {
+        let (page, [tops, others @ ..]) = page(api, &Value::Null).await;
         assert_eq!(page["events"][0]["key"], first);
-        read.set(misses);
-        misses[0] > 0
+        read.set(others);
+        tops == sources
     })
     .await;
     read.get()
@@ -52,12 +53,12 @@ async fn with_tops(api: &Api, first: &str) -> [usize; 3] {
 #[tokio::test]
 async fn a_cold_page_opens_no_source_whose_top_is_in_redis_and_redis_holds_no_more_than_it_may() {
     // Where the page reaches below the floor, the heads tell which sources to open. One list is the timeline's own.
-    for (held, read) in [(200, [200, 0, 1]), (30, [200, 0, 1]), (10, [200, 190, 12]), (0, [200, 200, 22])] {
+    for (held, read) in [(200, [0, 1]), (30, [0, 1]), (10, [190, 12]), (0, [200, 22])] {
         let mut site = Site::on(STORE).await;
         site.set("PLATFORM_FEED_CASSANDRA_SOURCES_IN_REDIS", held);
         add_sources(&site, 200).await;
         let api = site.serve_with(&[UNCACHED]).await;
-        assert_eq!(with_tops(&api, "new199").await, read, "with {held}");
+        assert_eq!(with_tops(&api, 200, "new199").await, read, "with {held}");
         assert_eq!(api.timeline("home").await.len(), 400);
 
         let fields: Vec<Vec<u8>> = redis::cmd("HKEYS").arg(site.redis_key("tops")).query(&mut site.redis()).unwrap();
@@ -69,16 +70,21 @@ async fn a_cold_page_opens_no_source_whose_top_is_in_redis_and_redis_holds_no_mo
 async fn later_pages_are_kept() {
     let site = Site::on(STORE).await;
     add_sources(&site, 200).await;
-    let (one, other) = (site.serve().await, site.serve().await);
-    let mut last = Value::Null;
+    let (one, mut last) = (site.serve().await, Value::Null);
     for _ in 0..4 {
         last = page(&one, &last["next"]).await.0;
     }
-    // This server does not see the pages in between.
-    page(&other, &Value::Null).await;
-    let fifth = page(&other, &last["next"]).await.0;
-    assert_eq!(fifth["events"][0]["key"], "new119");
-    assert_eq!(page(&other, &last["next"]).await, (fifth, [0; 3]));
+    // A server that falls behind its journal does without its cache, so each try has a new one.
+    eventually("a server that had not seen the pages in between kept the fifth", async || {
+        let other = site.serve().await;
+        page(&other, &Value::Null).await;
+        let fifth = page(&other, &last["next"]).await.0;
+        assert_eq!(fifth["events"][0]["key"], "new119");
+        let (again, read) = page(&other, &last["next"]).await;
+        assert_eq!(again, fifth);
+        read == [0; 3]
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -89,7 +95,7 @@ async fn a_source_that_fills_the_page_is_opened_and_a_deleted_event_leaves_redis
     let busy = Vec::from_iter((10..40).rev().map(|n| format!("busy{n}")));
     let event = |key: &String| json!({"event": {"key": key, "timelines": ["8"], "time": format!("29{}-01-01T00:00:00Z", &key[4..])}});
     api.batch(busy.iter().map(event)).await;
-    assert_eq!(with_tops(&api, "busy39").await, [50, 0, 2]);
+    assert_eq!(with_tops(&api, 50, "busy39").await, [0, 2]);
     assert_eq!(keys(page(&api, &Value::Null).await.0["events"].as_array().unwrap()), busy[..20]);
 
     // All at one time, so that a top cannot tell which of them are the first.
@@ -118,7 +124,7 @@ async fn the_objects_that_tops_name_are_loaded_with_the_events_and_the_record_ha
     api.batch(["ada", "bo", &long].map(|name| json!({"object": {"key": name, "data": {"name": name}}}))).await;
     api.batch([by("a", "1", "ada"), by("b", "2", &long)]).await;
     api.batch([by("a", "1", "bo")]).await;
-    with_tops(&api, "b").await;
+    with_tops(&api, 50, "b").await;
 
     eventually("it loaded 21 events, both authors that the top names, and the other", async || {
         let (before, events) = (api.misses("card").await, page(&api, &Value::Null).await.0["events"].take());
@@ -147,7 +153,7 @@ async fn a_redis_that_comes_back_without_its_latest_writes_hides_no_event() {
     redis.restart_empty().await;
     redis::cmd("RESTORE").arg(site.redis_key("tops")).arg(0).arg(saved).exec(&mut site.redis()).unwrap();
     api.process.signal(rustix::process::Signal::CONT);
-    assert_eq!(with_tops(&api, "lost699").await, [700, 0, 22]);
+    assert_eq!(with_tops(&api, 700, "lost699").await, [0, 22]);
     assert_eq!(api.timeline("home").await, whole);
 }
 
@@ -156,7 +162,7 @@ async fn a_last_write_through_a_replica_that_took_over_for_a_moment_is_not_hidde
     let (site, replica) = (Site::on(STORE).await, Service::start("valkey", &[]).await);
     add_sources(&site, 50).await;
     let store = site.home(&[("REDIS_URL", &replica.url())]).open().await.unwrap();
-    with_tops(&site.serve_with(&[UNCACHED]).await.api, "new49").await;
+    with_tops(&site.serve_with(&[UNCACHED]).await.api, 50, "new49").await;
     let tops: Vec<u8> = redis::cmd("DUMP").arg(site.redis_key("tops")).query(&mut site.redis()).unwrap();
     redis::cmd("RESTORE")
         .arg((site.redis_key("tops"), 0, tops, "REPLACE"))
@@ -167,7 +173,7 @@ async fn a_last_write_through_a_replica_that_took_over_for_a_moment_is_not_hidde
     let line = Operation::parse(post("stray", 3, 3000).to_string().as_bytes()).unwrap();
     Feed::on(store, &Tuning::default(), &Health::default()).await.apply(vec![line]).await.unwrap();
     let api = site.serve_with(&[UNCACHED]).await;
-    with_tops(&api, "stray3").await;
+    with_tops(&api, 50, "stray3").await;
 }
 
 #[tokio::test]
