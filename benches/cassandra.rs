@@ -42,7 +42,7 @@ pub async fn run() {
     server.all("/v1/events", 1000).await;
     server.timeline("wide").await;
     crate::support::pause(1100).await;
-    let bytes = server.metric("feed_cache_bytes").await;
+    let bytes = server.metric("feed_cache_bytes").await.unwrap();
     let tenth = (figure("all the data, in the cache", "MB", vec![bytes / 1048576.0]) / 10.0).round().to_string();
     let small = site.serve_with(&[("PLATFORM_FEED_CACHE_MB", &tenth)]).await;
     load::warm(&small, COMMUNITY.readers).await;

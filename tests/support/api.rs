@@ -75,15 +75,15 @@ impl Api {
         self.send("POST", "/v1/events", event).await.ok()
     }
 
-    /// The value of the metric with this name and these labels. One that has not been counted yet is 0.
-    pub async fn metric(&self, name: &str) -> f64 {
+    /// The value of the metric with this name and these labels, once it has one.
+    pub async fn metric(&self, name: &str) -> Option<f64> {
         let (metrics, name) = (self.get("/metrics").await.text, format!("platform_{name} "));
-        metrics.lines().find_map(|line| line.strip_prefix(&name)).map_or(0.0, |value| value.parse().unwrap())
+        metrics.lines().find_map(|line| line.strip_prefix(&name)).map(|value| value.parse().unwrap())
     }
 
     /// How many items of this sort a feed server has had to load.
     pub async fn misses(&self, of: &str) -> usize {
-        self.metric(&format!(r#"feed_cache_misses_total{{of="{of}"}}"#)).await as usize
+        self.metric(&format!(r#"feed_cache_misses_total{{of="{of}"}}"#)).await.unwrap_or(0.0) as usize
     }
 
     pub async fn subscribe(&self, timeline: &str, source: &str) {
