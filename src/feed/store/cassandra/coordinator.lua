@@ -21,8 +21,14 @@ local function tick(ticks, floor)
 end
 
 -- Calls a command on the locks for all of `values`, of which Lua can unpack only a few thousand at once.
+-- It returns the reply to each part.
+local PART = 1000
 local function on_locks(command, values)
-  for first = 1, #values, 1000 do redis.call(command, locks, unpack(values, first, math.min(first + 999, #values))) end
+  local replies = {}
+  for first = 1, #values, PART do
+    replies[#replies + 1] = redis.call(command, locks, unpack(values, first, math.min(first + PART - 1, #values)))
+  end
+  return replies
 end
 
 local function release(id)
@@ -35,10 +41,14 @@ local commands = {}
 
 -- Locks all of ARGV[6…] and takes `ticks`. Returns the time before those, or else the indexes of any that are held.
 function commands.announce(id, owner, lease, ticks)
-  local held, subjects, fields, is_alone = {}, {}, {}, redis.call('EXISTS', locks) == 0
+  local held, subjects, fields = {}, {}, {}
   for i = 1, #ARGV - 5 do
     subjects[i], fields[2 * i - 1], fields[2 * i] = ARGV[5 + i], ARGV[5 + i], id
-    if not is_alone and redis.call('HEXISTS', locks, subjects[i]) == 1 then held[#held + 1] = i - 1 end
+  end
+  for part, holders in ipairs(on_locks('HMGET', subjects)) do
+    for i, holder in ipairs(holders) do
+      if holder then held[#held + 1] = (part - 1) * PART + i - 1 end
+    end
   end
   if #held > 0 then return { false, held } end
   on_locks('HSET', fields)
