@@ -138,8 +138,8 @@ impl Cql {
         self.write(&self.put_meta, (name, stamp, stamp)).await
     }
 
-    /// What `each` makes of the rows of each partition, in the order of `keys`. Those are the partitions' first keys,
-    /// which `key` finds in a row. `rest` is bound after them.
+    /// What `each` makes of the rows of each partition. It is called once for each of `keys`, in their order. Those are
+    /// the partitions' first keys, which `key` finds in a row. `rest` is bound after them.
     pub async fn select<T: Row, U>(
         &self,
         (select, rest): (&Select, &[CqlValue]),

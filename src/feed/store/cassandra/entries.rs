@@ -30,7 +30,7 @@ pub type Shape<'a> = (i32, Option<&'a Position>, usize);
 pub type Contents = Vec<(i64, String, Option<i64>)>;
 
 /// [`Contents`] as they are read, which takes no allocation for each.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Copied(pub Arc<[Entry]>);
 
 impl<'frame, 'metadata> DeserializeValue<'frame, 'metadata> for Copied {

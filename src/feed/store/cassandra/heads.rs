@@ -8,7 +8,21 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use super::cql::Cql;
-use crate::model::{Key, Time};
+use crate::{
+    feed::store::{Family, List},
+    model::{Key, Time},
+};
+
+/// Of some entries and their lists, those that each source shows its subscribers.
+pub fn by_source<'a, T>(entries: impl Iterator<Item = (&'a List, T)>) -> impl Iterator<Item = (&'a [u8], Vec<T>)> {
+    let shown = entries.filter(|(list, _)| list.family == Family::Out);
+    shown.map(|(list, entry)| (list.name.as_bytes(), entry)).into_group_map().into_iter()
+}
+
+/// The latest time among those of each source.
+pub fn among<'a>(entries: impl Iterator<Item = (&'a List, Time)>) -> impl Iterator<Item = (&'a [u8], Time)> {
+    by_source(entries).filter_map(|(source, times)| Some((source, times.into_iter().max()?)))
+}
 
 /// The head of each source, or `Time::MIN` for one that never had an event.
 pub async fn read(cql: &Cql, sources: &[Key]) -> Result<Vec<Time>> {

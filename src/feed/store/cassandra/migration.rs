@@ -5,7 +5,6 @@ use futures::TryStreamExt;
 use scylla::value::Unset;
 
 use super::{cql::Cql, directory, heads, records};
-use crate::feed::store::Family;
 
 /// Rows that are rewritten together.
 const ROWS: usize = 2_000;
@@ -25,8 +24,8 @@ pub async fn migrate(cql: &Cql, format: i64) -> Result<()> {
 async fn raise_heads(cql: &Cql) -> Result<()> {
     let mut chunks = records::dump(cql).map_ok(|record| record.entries()).try_chunks(ROWS);
     while let Some(entries) = chunks.try_next().await.map_err(|error| error.1)? {
-        let shown = entries.iter().flatten().filter(|(list, _)| list.family == Family::Out);
-        heads::raise(cql, shown.map(|(list, entry)| (list.name.as_bytes(), entry.position.time)).collect()).await?;
+        let times = entries.iter().flatten().map(|(list, entry)| (list, entry.position.time));
+        heads::raise(cql, heads::among(times).collect()).await?;
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, coordinator, cql::Cql, heads, records::Placed, top};
 use crate::{
-    feed::store::{Family, Position, Record, Top},
+    feed::store::{Record, Top},
     model::{Key, Time, to_json},
     runtime::redis::Redis,
 };
@@ -108,16 +108,15 @@ impl Tops {
     /// Raises the heads of the sources that gain entries, and then notes those and the `removed` ones in their tops.
     pub async fn note(&self, cql: &Cql, added: Vec<(&Placed, &Record)>, removed: Vec<&Placed>) -> Result<()> {
         let (mut heads, mut news) = (Vec::new(), Vec::new());
-        for (source, entries) in by_source(added) {
+        let added = added.into_iter().map(|(placed, event)| (&placed.list, (&placed.entry.position, event)));
+        for (source, entries) in heads::by_source(added) {
             // One more entry than a top holds gives its bound.
             let newest = entries.into_iter().k_largest_by_key(ENTRIES + 1, |(position, _)| *position).collect_vec();
             heads.push((source, newest[0].0.time));
             news.extend(newest.into_iter().map(|(position, event)| (source, top::entry(position, event))));
         }
-        for (source, entries) in by_source(removed.into_iter().map(|placed| (placed, ())).collect()) {
-            let newest = entries.into_iter().map(|(position, ())| position.time).max();
-            news.extend(newest.map(|time| (source, top::bound(time))));
-        }
+        let removed = removed.into_iter().map(|placed| (&placed.list, placed.entry.position.time));
+        news.extend(heads::among(removed).map(|(source, time)| (source, top::bound(time))));
         heads::raise(cql, heads).await?;
         if news.is_empty() {
             return Ok(());
@@ -202,11 +201,4 @@ impl State {
     fn on(server: &str, text: &str) -> Option<Self> {
         serde_json::from_str(text).ok().filter(|state: &Self| state.server == server)
     }
-}
-
-/// The positions of those entries that sources show their subscribers, each with what it came with.
-fn by_source<T>(entries: Vec<(&Placed, T)>) -> impl Iterator<Item = (&[u8], Vec<(&Position, T)>)> {
-    let shown = entries.into_iter().filter(|(placed, _)| placed.list.family == Family::Out);
-    let by_source = shown.map(|(placed, with)| (placed.list.name.as_bytes(), (&placed.entry.position, with)));
-    by_source.into_group_map().into_iter()
 }
