@@ -54,7 +54,9 @@ async fn story(site: Site, kills: bool) {
     })
     .await;
 
-    let (mut stream, now) = (api.watch("home_1").await, jiff::Timestamp::now().as_microsecond());
+    // A subscription can be read before streams hear of it, and seconds before if its writer was killed.
+    let mut stream = api.watch("home_1").await.ignoring("subscribe");
+    let now = jiff::Timestamp::now().as_microsecond();
     let mut socket = upstream.expect("GET /subscribe").await.websocket().await;
     let post = || commit(now, "r", located("Tacos")).to_string().into();
     socket.send(post()).await.unwrap();
@@ -72,7 +74,7 @@ async fn story(site: Site, kills: bool) {
     if kills {
         drop(api);
         api = bus.serve().await;
-        stream = api.resume("home_1", &stream.last_id).await;
+        stream = api.resume("home_1", &stream.last_id).await.ignoring("subscribe");
     }
     stream.expect("delete", KEY).await;
     hooked("post.delete").await;

@@ -9,13 +9,19 @@ pub struct Events {
     buffer: Vec<u8>,
     /// What a browser would resume with.
     pub last_id: String,
+    ignored: Option<&'static str>,
 }
 
 impl Api {
+    /// Waits until the server has sorted out every acknowledged write, so that a new stream repeats none.
+    pub async fn settle(&self) {
+        let (mut stream, source) = (self.watch("barrier").await, super::unique("source"));
+        self.subscribe("barrier", &source).await;
+        stream.expect("subscribe", &source).await;
+    }
+
     /// Opens a timeline's live stream, and waits for its first id.
     pub async fn watch(&self, timeline: &str) -> Events {
-        // A new stream may repeat what was written in the last 100 ms.
-        super::pause(150).await;
         let mut events = self.resume(timeline, "").await;
         while events.last_id.is_empty() {
             assert_eq!(events.block().await, Some(None));
@@ -27,16 +33,21 @@ impl Api {
         let request = self.client.get(format!("{}/v1/timelines/{timeline}/live", self.url)).bearer_auth(&self.token);
         let response = request.header("last-event-id", id).send().await.unwrap();
         assert_eq!(response.headers()["content-type"], "text/event-stream");
-        Events { response, buffer: Vec::new(), last_id: id.into() }
+        Events { response, buffer: Vec::new(), last_id: id.into(), ignored: None }
     }
 }
 
 impl Events {
+    /// Passes over the events with this name.
+    pub fn ignoring(self, name: &'static str) -> Self {
+        Self { ignored: Some(name), ..self }
+    }
+
     /// The next event's name and data, or `None` at the end.
     pub async fn next(&mut self) -> Option<(String, Value)> {
         let next = async {
             loop {
-                if let Some(event) = self.block().await? {
+                if let Some(event) = self.block().await?.filter(|(name, _)| self.ignored != Some(name)) {
                     return Some(event);
                 }
             }

@@ -12,6 +12,7 @@ async fn a_stream_follows_events_subevents_and_subscriptions_from_any_process() 
     let (api, other) = (site.serve().await, site.serve().await);
     api.subscribe("home", "ada").await;
     api.post(json!({"key": "before", "timelines": ["ada"]})).await;
+    api.settle().await;
     let mut stream = api.with_token(&site.token("--read home").await).watch("home").await;
 
     other.post(json!({"key": "private", "timelines": ["ada"], "fanout": false})).await;

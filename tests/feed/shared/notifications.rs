@@ -57,6 +57,7 @@ async fn marking_while_one_more_arrives_leaves_one_unseen_and_another_client_hea
         api.post(json!({"timelines": ["inbox"]})).await;
         positions.push(marker.get("/v1/timelines/inbox").await.ok()["newest"].take());
     }
+    api.settle().await;
     let mut stream = reader.watch("inbox").await;
     let mark = async |body: Value| marker.send("POST", "/v1/timelines/inbox/marks", body).await.ok();
     let marks = mark(json!({"seen": positions[2]})).await;
