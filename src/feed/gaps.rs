@@ -84,7 +84,7 @@ impl Loader {
         Ok(())
     }
 
-    pub(super) async fn fill(
+    async fn fill(
         &self,
         lanes: &mut [Lane],
         gaps: &[Gap],

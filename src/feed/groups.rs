@@ -188,8 +188,13 @@ impl Feed {
 
     async fn fold(&self, timeline: &Key, grouping: &Grouping, paging: Paging, marks: Marks) -> Result<Groups> {
         let loader = &self.0.loader;
-        let ((positions, cards), complete) =
-            Walk::new(loader, Source::Timeline(timeline), &paging.filter, None).take(grouping.window).await?;
+        let window =
+            |before| Walk::new(loader, Source::Timeline(timeline), &paging.filter, before).take(grouping.window);
+        let then = loader.horizon.time();
+        let ((mut positions, mut cards), mut complete) = window(None).await?;
+        if let Some(before) = loader.horizon.redo(then, positions.first().map(|newest| newest.time)).await {
+            ((positions, cards), complete) = window(Some(before)).await?;
+        }
         let (newest, from) = (positions.first().cloned(), positions.last().map(|oldest| oldest.time));
         let window = Window { events: positions.len(), from, complete };
         let mut folded = HashMap::<Vec<Shared>, Vec<_>>::default();

@@ -10,6 +10,7 @@ use super::{
     cache::{Cache, Name},
     card::Card,
     flights::Flights,
+    horizon::Horizon,
     list::{Entry, Family, List, Scan},
     merge::{Lane, Route},
     record::{Record, Stored, Subject},
@@ -24,6 +25,7 @@ pub struct Loader {
     /// Sub-events of each kind on a card.
     pub preview: usize,
     pub flights: Arc<Flights>,
+    pub horizon: Arc<Horizon>,
 }
 
 impl Loader {

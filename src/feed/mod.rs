@@ -10,6 +10,7 @@ mod cascade;
 mod flights;
 mod gaps;
 mod groups;
+mod horizon;
 mod list;
 mod live;
 mod loader;
@@ -114,6 +115,7 @@ impl Feed {
             cache: cache.clone(),
             preview: tuning.subevents,
             flights: Arc::default(),
+            horizon: Arc::default(),
         };
         let hub = live::Hub::new(loader.clone());
         let writer = writer::Writer::start(store.clone(), cache, hub.written.clone());

@@ -143,12 +143,18 @@ impl Batch {
         self.steps().filter(|step| step.is_generated).map(|step| &step.subject)
     }
 
-    /// Whether they have no subject and no counted list in common.
+    /// Whether they have no subject in common, and neither adds to a list whose length the other needs.
     pub(super) fn is_apart_from(&self, other: &Self) -> bool {
-        let (subjects, counted): (HashSet<_>, HashSet<_>) =
-            (self.subjects.iter().collect(), self.counted.iter().collect());
-        !other.subjects.iter().any(|subject| subjects.contains(subject))
-            && !other.counted.iter().any(|list| counted.contains(list))
+        let subjects: HashSet<_> = self.subjects.iter().collect();
+        !(other.subjects.iter().any(|subject| subjects.contains(subject))
+            || self.counts_on(other)
+            || other.counts_on(self))
+    }
+
+    fn counts_on(&self, other: &Self) -> bool {
+        let counted: HashSet<_> = self.counted.iter().collect();
+        let mut growing = other.counted.iter().cloned().chain(other.destinations().map(|list| list.part(None)));
+        !counted.is_empty() && growing.any(|list| counted.contains(&list))
     }
 
     /// How many ticks of the store's clock the batch uses: one for each step.

@@ -48,13 +48,12 @@ impl Supply for Loader {
     type Card = Arc<Card>;
 
     async fn routes(&self, course: &mut Course<'_>, before: Option<&Position>, wanted: usize) -> Result<Vec<Route>> {
-        let mut surveys = Surveys::default();
         let lanes = match (course.lanes.take(), course.source) {
             (Some(lanes), _) => lanes,
             (None, Source::Timeline(name)) => match self.cache.timeline(name, before, wanted) {
                 Timeline::Merged(routes) => return Ok(routes),
                 Timeline::Lanes(lanes) => lanes,
-                Timeline::Unknown => self.surveyed_follows(&mut surveys, name, before, wanted).await?,
+                Timeline::Unknown => self.follows(name).await?,
             },
             (None, Source::Subevents(parent)) => {
                 let parent = Family::Subevents.of(parent);
@@ -64,6 +63,7 @@ impl Supply for Loader {
             }
             (None, Source::All) => self.lanes([Family::All.only()]),
         };
+        let mut surveys = Surveys::default();
         let routes = self.merge(&mut surveys, course.lanes.insert(lanes), before, wanted).await;
         course.objects = surveys.objects;
         routes

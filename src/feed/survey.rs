@@ -5,12 +5,12 @@ use itertools::Itertools;
 
 use super::{
     flights::Cargo,
-    list::{Family, Position},
+    list::{Family, List, Position},
     loader::Loader,
     merge::{Gap, Lane, Run},
     store::{Heads, Top},
 };
-use crate::model::{Key, Time};
+use crate::model::Key;
 
 /// With over so many sources for each entry that is wanted, most give one entry or none.
 const SOURCES_PER_WANTED: usize = 2;
@@ -29,30 +29,6 @@ pub struct Surveys {
 }
 
 impl Loader {
-    /// The lanes of a timeline that is not cached, surveyed if the store can do that. The timeline's own list has no top,
-    /// so it is opened meanwhile, which often leaves nothing to open later.
-    pub(super) async fn surveyed_follows(
-        &self,
-        made: &mut Surveys,
-        timeline: &Key,
-        before: Option<&Position>,
-        wanted: usize,
-    ) -> Result<Vec<Lane>> {
-        let mut own = self.lanes([Family::Own.of(timeline)]);
-        if self.store.heads().is_none() || !own[0].is_unread() {
-            return self.follows(timeline).await;
-        }
-        let surveyed = async {
-            let mut lanes = self.follows(timeline).await?;
-            let unknown = lanes.iter().positions(|lane| lane.head == Time::MAX).map(Gap::unread).collect_vec();
-            self.survey(made, &mut lanes, &unknown, before, wanted).await.map(|_| lanes)
-        };
-        let gaps = [Gap::unread(0)];
-        let (mut lanes, ()) = tokio::try_join!(surveyed, self.fill(&mut own, &gaps, before, wanted, wanted))?;
-        lanes[0] = own.remove(0);
-        Ok(lanes)
-    }
-
     /// Makes the next survey that could spare opening what a merge `lacks`, and says whether there was one.
     pub(super) async fn survey(
         &self,
@@ -64,12 +40,13 @@ impl Loader {
     ) -> Result<bool> {
         let is_many = |sources: usize| sources > SOURCES_PER_WANTED * wanted;
         let Some(store) = self.store.heads().filter(|_| is_many(lanes.len())) else { return Ok(false) };
-        let is_source = |lane: usize| lanes[lane].list.family == Family::Out;
-        let unread = lacks.iter().map(|gap| gap.lane).filter(|&lane| lanes[lane].is_unread());
-        let sources = unread.filter(|&lane| is_source(lane)).collect_vec();
+        let can_learn = |lane: &Lane| matches!(lane.list.family, Family::Out | Family::Own) && lane.is_unread();
+        let sources = lacks.iter().map(|gap| gap.lane).filter(|&lane| can_learn(&lanes[lane])).collect_vec();
+        // The top of the timeline's own list has no entries, so it is not worth a request alone.
+        let has_source = sources.iter().any(|&lane| lanes[lane].list.family == Family::Out);
 
         // Tops are kept beside the journal, so they are out of reach when that is.
-        if !made.has_tops && !sources.is_empty() && self.cache.view().is_some() {
+        if !made.has_tops && has_source && self.cache.view().is_some() {
             (made.has_tops, made.sources) = (true, sources.len());
             // Any source may have an entry just below a cursor.
             let best = before.map_or(wanted, |_| sources.len());
@@ -81,8 +58,7 @@ impl Loader {
         if made.has_heads || !sources.iter().any(|&lane| lanes[lane].is_vague) {
             return Ok(false);
         }
-        let vague = lanes.iter().positions(|lane| lane.is_vague && lane.is_unread()).filter(|&lane| is_source(lane));
-        let vague = vague.collect_vec();
+        let vague = lanes.iter().positions(|lane| lane.is_vague && can_learn(lane)).collect_vec();
         if !is_many(vague.len()) {
             return Ok(false);
         }
@@ -101,7 +77,7 @@ impl Loader {
         let mut objects = Vec::new();
         let read = async |lanes: &mut [Lane], gaps: &[Gap]| {
             let ticket = self.cache.ticket();
-            let Some(tops) = store.tops(names(lanes, gaps), best).await else { return Ok(()) };
+            let Some(tops) = store.tops(lists(lanes, gaps), best).await else { return Ok(()) };
             metrics::counter!("platform_feed_cache_misses_total", "of" => "top").increment(gaps.len() as u64);
             // Only the lanes that this read replaces are kept. What the others know may be older than the ticket.
             let replaced = gaps
@@ -120,7 +96,7 @@ impl Loader {
         let read = async |lanes: &mut [Lane], gaps: &[Gap]| {
             metrics::counter!("platform_feed_cache_misses_total", "of" => "head").increment(gaps.len() as u64);
             let ticket = self.cache.ticket();
-            for (gap, head) in gaps.iter().zip(store.of(names(lanes, gaps)).await?) {
+            for (gap, head) in gaps.iter().zip(store.of(lists(lanes, gaps)).await?) {
                 (lanes[gap.lane].head, lanes[gap.lane].is_vague) = (head, false);
             }
             self.cache.keep_lanes(ticket, gaps.iter().map(|gap| &lanes[gap.lane]));
@@ -130,8 +106,8 @@ impl Loader {
     }
 }
 
-fn names(lanes: &[Lane], gaps: &[Gap]) -> Vec<Key> {
-    gaps.iter().map(|gap| lanes[gap.lane].list.name.clone()).collect()
+fn lists(lanes: &[Lane], gaps: &[Gap]) -> Vec<List> {
+    gaps.iter().map(|gap| lanes[gap.lane].list.clone()).collect()
 }
 
 /// Says whether the top has replaced what the lane knew.
@@ -139,10 +115,13 @@ fn learn(lane: &mut Lane, top: Top, named: &mut Vec<Key>) -> bool {
     match top {
         Top::Below(_) if !lane.is_vague => return false,
         Top::Below(floor) => lane.head = floor,
-        Top::Entries { positions, rest, .. } if positions.is_empty() => (lane.head, lane.is_vague) = (rest, false),
         Top::Entries { positions, rest, objects } => {
             named.extend(objects);
-            lane.set_run(Run { list: lane.list.fingerprint(), positions: positions.into(), is_top: true, rest });
+            if positions.is_empty() {
+                (lane.head, lane.is_vague) = (rest, false);
+            } else {
+                lane.set_run(Run { list: lane.list.fingerprint(), positions: positions.into(), is_top: true, rest });
+            }
         }
     }
     true

@@ -19,6 +19,8 @@ use crate::runtime::Check;
 
 /// Several reads of the journal fit in the time for which one keeps the cache fresh.
 const POLL: Duration = Duration::from_millis(20);
+/// The least time between two reads that pages ask for.
+const HASTE: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 /// Longer than any store takes to give up.
 const TURN: Duration = Duration::from_secs(300);
@@ -52,6 +54,7 @@ impl Follower {
             tokio::select! {
                 () = sleep(pause) => {}
                 () = self.hub.written.notified(), if self.hub.is_watched() => {}
+                _ = async { (sleep(HASTE).await, self.loader.horizon.wanted.notified().await) } => {}
             }
         }
     }
@@ -68,7 +71,7 @@ impl Follower {
     }
 
     async fn read(&mut self) -> Result<bool> {
-        let (began, Loader { store, cache, .. }) = (Instant::now(), &self.loader);
+        let (began, Loader { store, cache, horizon, .. }) = (Instant::now(), &self.loader);
         let tail = store.journal(self.bookmark).await?;
         let (from, at_end) = (self.bookmark.replace(tail.bookmark), tail.at_end);
         match (&tail.notices, from) {
@@ -85,6 +88,7 @@ impl Follower {
         }
         if at_end {
             cache.caught_up(began);
+            horizon.move_to(tail.horizon);
         }
         if from.is_some() && (from != self.bookmark || self.owed) {
             self.owed = self.tails.try_send((from, tail)).is_err();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::STORE;
 use crate::support::{Api, Service, Site, eventually, keys, lines, redis_at};
 
-const UNCACHED: (&str, &str) = ("PLATFORM_FEED_CACHE_MB", "0");
+pub const UNCACHED: (&str, &str) = ("PLATFORM_FEED_CACHE_MB", "0");
 
 fn subscribe(source: usize) -> Value {
     json!({"subscribe": {"timeline": "home", "source": source.to_string()}})
@@ -36,15 +36,16 @@ async fn page(api: &Api, cursor: &Value) -> (Value, [usize; 3]) {
     (page, std::array::from_fn(|index| after[index] - before[index]))
 }
 
-/// Waits until the first page is made with the tops of all its `sources`, and gives the heads and lists that it read.
-/// It must start with `first` all along. A server whose Redis is slow for a moment reads heads, and then few tops or none.
-async fn with_tops(api: &Api, sources: usize, first: &str) -> [usize; 2] {
+/// Waits until the first page is made with its own top and those of all its `sources`, and gives the heads and lists
+/// that it read. It must start with `first` all along. A server whose Redis is slow for a moment reads heads, and then
+/// few tops or none.
+pub async fn with_tops(api: &Api, sources: usize, first: &str) -> [usize; 2] {
     let read = std::cell::Cell::new([0; 2]);
     eventually("every top was read", async || {
         let (page, [tops, others @ ..]) = page(api, &Value::Null).await;
         assert_eq!(page["events"][0]["key"], first);
         read.set(others);
-        tops == sources
+        tops == sources + 1
     })
     .await;
     read.get()
@@ -52,8 +53,8 @@ async fn with_tops(api: &Api, sources: usize, first: &str) -> [usize; 2] {
 
 #[tokio::test]
 async fn a_cold_page_opens_no_source_whose_top_is_in_redis_and_redis_holds_no_more_than_it_may() {
-    // Where the page reaches below the floor, the heads tell which sources to open. One list is the timeline's own.
-    for (held, read) in [(200, [0, 1]), (30, [0, 1]), (10, [190, 12]), (0, [200, 22])] {
+    // Where the page reaches below the floor, the heads tell which sources to open.
+    for (held, read) in [(200, [0, 0]), (30, [0, 0]), (10, [191, 11]), (0, [201, 21])] {
         let mut site = Site::on(STORE).await;
         site.set("PLATFORM_FEED_CASSANDRA_SOURCES_IN_REDIS", held);
         add_sources(&site, 200).await;
@@ -63,6 +64,29 @@ async fn a_cold_page_opens_no_source_whose_top_is_in_redis_and_redis_holds_no_mo
 
         let fields: Vec<Vec<u8>> = redis::cmd("HKEYS").arg(site.redis_key("tops")).query(&mut site.redis()).unwrap();
         assert_eq!(fields.iter().filter(|field| field.is_ascii()).count(), held);
+    }
+}
+
+#[tokio::test]
+async fn a_timelines_own_list_is_opened_only_if_it_may_be_on_the_page_and_its_private_events_cost_followers_nothing() {
+    for (held, read) in [(100, [0, 0]), (0, [51, 21])] {
+        let mut site = Site::on(STORE).await;
+        site.set("PLATFORM_FEED_CASSANDRA_SOURCES_IN_REDIS", held);
+        add_sources(&site, 50).await;
+        let api = site.serve_with(&[UNCACHED]).await;
+        let write = async |key: &str, year: usize, mut event: Value| {
+            (event["key"], event["time"]) = (key.into(), format!("{year}-01-01T00:00:00Z").into());
+            api.post(event).await;
+        };
+        write("old", 1500, json!({"timelines": ["home"]})).await;
+        write("theirs", 3000, json!({"timelines": ["49"], "fanout": false})).await;
+        assert_eq!(with_tops(&api, 50, "new49").await, read);
+        write("private", 3001, json!({"timelines": ["home"], "fanout": false})).await;
+        with_tops(&api, 50, "private").await;
+        write("for its subscribers", 3002, json!({"subscribers": ["home"]})).await;
+        with_tops(&api, 50, "private").await;
+        write("public", 3003, json!({"timelines": ["home"]})).await;
+        with_tops(&api, 50, "public").await;
     }
 }
 
@@ -95,7 +119,7 @@ async fn a_source_that_fills_the_page_is_opened_and_a_deleted_event_leaves_redis
     let busy = Vec::from_iter((10..40).rev().map(|n| format!("busy{n}")));
     let event = |key: &String| json!({"event": {"key": key, "timelines": ["8"], "time": format!("29{}-01-01T00:00:00Z", &key[4..])}});
     api.batch(busy.iter().map(event)).await;
-    assert_eq!(with_tops(&api, 50, "busy39").await, [0, 2]);
+    assert_eq!(with_tops(&api, 50, "busy39").await, [0, 1]);
     assert_eq!(keys(page(&api, &Value::Null).await.0["events"].as_array().unwrap()), busy[..20]);
 
     // All at one time, so that a top cannot tell which of them are the first.
@@ -153,7 +177,7 @@ async fn a_redis_that_comes_back_without_its_latest_writes_hides_no_event() {
     redis.restart_empty().await;
     redis::cmd("RESTORE").arg(site.redis_key("tops")).arg(0).arg(saved).exec(&mut site.redis()).unwrap();
     api.process.signal(rustix::process::Signal::CONT);
-    assert_eq!(with_tops(&api, 700, "lost699").await, [0, 22]);
+    assert_eq!(with_tops(&api, 700, "lost699").await, [0, 21]);
     assert_eq!(api.timeline("home").await, whole);
 }
 

@@ -20,7 +20,9 @@ mod on_servers {
 
     mod cassandra;
     mod cold;
+    mod keyspace;
     mod outages;
+    mod overlap;
     mod own_servers;
     mod shared;
 }

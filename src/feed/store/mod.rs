@@ -68,15 +68,15 @@ pub trait Store: Send + Sync {
     fn write_deadline(&self) -> Duration;
 }
 
-/// The newest times of sources, by which a merge tells which few of them to scan.
+/// The newest times of [`Family::Out`] and [`Family::Own`] lists, by which a merge tells which few of them to scan.
 #[async_trait]
 pub trait Heads: Send + Sync {
-    /// For each source, a time that nothing in its [`Family::Out`] list is later than. `Time::MIN` says that it is empty.
-    async fn of(&self, sources: Vec<Key>) -> Result<Vec<Time>>;
+    /// For each list, a time that nothing in it is later than. `Time::MIN` says that it is empty.
+    async fn of(&self, lists: Vec<List>) -> Result<Vec<Time>>;
 
-    /// The top of each of those lists, if it can tell just now. That costs less still.
+    /// The top of each list, if it can tell just now. That costs less still.
     /// Entries are needed only of the `best` few, by their heads.
-    async fn tops(&self, sources: Vec<Key>, best: usize) -> Option<Vec<Top>>;
+    async fn tops(&self, lists: Vec<List>, best: usize) -> Option<Vec<Top>>;
 }
 
 /// What is known of the newest entries of a list.
@@ -182,20 +182,23 @@ pub struct Tail {
     pub notices: Option<Vec<Notice>>,
     /// Whether the read reached the end.
     pub at_end: bool,
+    /// If it did, every write that began before this time had ended. A store whose writes show whole and in order
+    /// gives `Time::MAX`.
+    pub horizon: Time,
 }
 
 impl Tail {
     /// Judges the numbered `commits` that a store found past `after`, when its journal ended at `end`.
-    fn new(after: Option<Bookmark>, end: Bookmark, commits: Vec<(i64, String)>) -> Result<Self> {
+    fn new(after: Option<Bookmark>, end: Bookmark, commits: Vec<(i64, String)>, horizon: Time) -> Result<Self> {
         let next = commits.first().map_or(end.number + 1, |(number, _)| *number);
         if after != Some(Bookmark { number: next - 1, ..end }) {
-            return Ok(Self { bookmark: end, notices: None, at_end: true });
+            return Ok(Self { bookmark: end, notices: None, at_end: true, horizon });
         }
         let mut notices = Vec::new();
         for (_, json) in &commits {
             notices.append(&mut serde_json::from_str(json)?);
         }
         let bookmark = Bookmark { number: commits.last().map_or(end.number, |(number, _)| *number), ..end };
-        Ok(Self { bookmark, notices: Some(notices), at_end: bookmark == end })
+        Ok(Self { bookmark, notices: Some(notices), at_end: bookmark == end, horizon })
     }
 }

@@ -18,7 +18,7 @@ use crate::runtime::{
     setting::{self, Secret},
 };
 
-const FORMAT: i64 = 3;
+const FORMAT: i64 = 4;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -130,9 +130,11 @@ impl Cluster {
             let table = state.get_keyspace(&self.keyspace).and_then(|keyspace| keyspace.tables.get(table));
             table.map(|table| table.columns.contains_key(column))
         };
-        // Each format renames a column that every write uses. That keeps out a server of the one before, which would
+        // Each format renames a column that every write of an event uses. That keeps out a server of the one before, which would
         // not keep the heads, the tops or the copies.
-        for (table, old, new) in [("records", "id", "subject"), ("segments", "prefix", "list")] {
+        for (table, old, new) in
+            [("records", "id", "subject"), ("segments", "prefix", "list"), ("lists", "key", "entry")]
+        {
             if has(table, old) == Some(true) {
                 alter(&session, &format!("ALTER TABLE {table} RENAME {old} TO {new}")).await?;
             }

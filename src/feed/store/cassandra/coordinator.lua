@@ -39,11 +39,11 @@ end
 
 local commands = {}
 
--- Locks all of ARGV[6…] and takes `ticks`. Returns the time before those, or else the indexes of any that are held.
-function commands.announce(id, owner, lease, ticks)
+-- Locks all of ARGV[7…] and takes `ticks`. Returns the time before those, or else the indexes of any that are held.
+function commands.announce(id, owner, lease, ticks, began)
   local held, subjects, fields = {}, {}, {}
-  for i = 1, #ARGV - 5 do
-    subjects[i], fields[2 * i - 1], fields[2 * i] = ARGV[5 + i], ARGV[5 + i], id
+  for i = 1, #ARGV - 6 do
+    subjects[i], fields[2 * i - 1], fields[2 * i] = ARGV[6 + i], ARGV[6 + i], id
   end
   for part, holders in ipairs(on_locks('HMGET', subjects)) do
     for i, holder in ipairs(holders) do
@@ -52,7 +52,7 @@ function commands.announce(id, owner, lease, ticks)
   end
   if #held > 0 then return { false, held } end
   on_locks('HSET', fields)
-  redis.call('HSET', write_key(id), 'owner', owner, 'subjects', cmsgpack.pack(subjects))
+  redis.call('HSET', write_key(id), 'owner', owner, 'began', began, 'subjects', cmsgpack.pack(subjects))
   redis.call('ZADD', leases, digits(now + lease), id)
   return { tick(tonumber(ticks), 0), held }
 end
@@ -133,8 +133,12 @@ function commands.pin(change, to_epoch, to_number)
   return { epoch, start, last, redis.call('HMGET', meta, 'pin_epoch', 'pin') }
 end
 
--- Returns the epoch, the last number and the commits past `after`.
-function commands.read(after, count)
+-- Returns the epoch, the last number, the commits past `after`, and when the oldest write in progress began if that is
+-- before `horizon`. Those two times are by the servers' clocks, which date the events.
+function commands.read(after, count, horizon)
+  for _, id in ipairs(redis.call('ZRANGE', leases, 0, -1)) do
+    horizon = math.min(horizon, redis.call('HGET', write_key(id), 'began') or horizon)
+  end
   local epoch, last = journal_end()
   local commits, bytes = {}, 0
   while after ~= '' and #commits < tonumber(count) and bytes < 1048576 do
@@ -143,7 +147,7 @@ function commands.read(after, count)
     after, bytes = string.match(commit[1], '%d+'), bytes + #commit[2][2]
     commits[#commits + 1] = { tonumber(after), commit[2][2] }
   end
-  return { epoch, last, commits }
+  return { epoch, last, commits, tonumber(horizon) }
 end
 
 -- Once in every `age`, drops what was already there the time before, as far as the pin.
@@ -162,4 +166,4 @@ function commands.destroy()
   return redis.call('DEL', meta, locks, leases, journal)
 end
 
-return commands[ARGV[1]](ARGV[2], ARGV[3], ARGV[4], ARGV[5])
+return commands[ARGV[1]](ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6])

@@ -9,7 +9,7 @@ use redis::{FromRedisValue, Script, ToRedisArgs};
 
 use crate::{
     feed::store::{Bookmark, Extent, JOURNAL_AGE, JOURNAL_READ, Notice, Pin, Subject, Tail},
-    model::{Key, to_json},
+    model::{Key, Time, to_json},
     runtime::redis::Redis,
 };
 
@@ -53,7 +53,8 @@ impl Coordinator {
         let id = Key::generate().to_string();
         let announcement = Announcement { coordinator: self, owner: id.clone(), id, ticks, start: None };
         let ids: Vec<_> = subjects.iter().map(Subject::id).collect();
-        let (start, held): (_, Vec<usize>) = announcement.call("announce", (LEASE_MICROS, ticks, ids)).await?;
+        let (start, held): (_, Vec<usize>) =
+            announcement.call("announce", (LEASE_MICROS, ticks, Time::now().micros(), ids)).await?;
         Ok(if held.is_empty() {
             Ok(Announcement { start, ..announcement })
         } else {
@@ -70,8 +71,9 @@ impl Coordinator {
 
     pub async fn journal(&self, after: Option<Bookmark>) -> Result<Tail> {
         let from = after.map(|after| after.number.to_string()).unwrap_or_default();
-        let (epoch, number, commits) = self.call(&self.follower, "read", (from, JOURNAL_READ)).await?;
-        Tail::new(after, Bookmark { epoch, number }, commits)
+        let read = self.call(&self.follower, "read", (from, JOURNAL_READ, Time::now().micros()));
+        let (epoch, number, commits, horizon) = read.await?;
+        Tail::new(after, Bookmark { epoch, number }, commits, Time::from_micros(horizon))
     }
 
     pub async fn pin(&self, change: Pin) -> Result<Extent> {

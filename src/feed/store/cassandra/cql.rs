@@ -89,16 +89,16 @@ impl Cql {
             .await?,
             delete_record: prepare("DELETE FROM records USING TIMESTAMP ? WHERE subject = ?").await?,
             entries: select(
-                "SELECT list, time, key, since FROM lists WHERE list IN ? AND segment = ? AND (time, key) < (?, ?) \
+                "SELECT list, time, entry, since FROM lists WHERE list IN ? AND segment = ? AND (time, entry) < (?, ?) \
                  PER PARTITION LIMIT ?",
             )
             .await?,
             put_entry: prepare(
-                "INSERT INTO lists (list, segment, time, key, since) VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?",
+                "INSERT INTO lists (list, segment, time, entry, since) VALUES (?, ?, ?, ?, ?) USING TIMESTAMP ?",
             )
             .await?,
             delete_entry: prepare(
-                "DELETE FROM lists USING TIMESTAMP ? WHERE list = ? AND segment = ? AND time = ? AND key = ?",
+                "DELETE FROM lists USING TIMESTAMP ? WHERE list = ? AND segment = ? AND time = ? AND entry = ?",
             )
             .await?,
             summarize: prepare("SELECT count(*), min(time), max(time) FROM lists WHERE list = ? AND segment = ?")

@@ -2,30 +2,35 @@
 
 use anyhow::Result;
 use futures::TryStreamExt;
+use itertools::Itertools;
 use scylla::value::Unset;
 
-use super::{cql::Cql, directory, heads, records};
+use super::{cql::Cql, directory, heads, records, tops};
 
 /// Rows that are rewritten together.
 const ROWS: usize = 2_000;
 
 pub async fn migrate(cql: &Cql, format: i64) -> Result<()> {
-    if format < 2 {
-        tracing::info!("migrating the keyspace to format 2, which reads every record");
-        raise_heads(cql).await?;
-    }
     if format < 3 {
         tracing::info!("migrating the keyspace to format 3, which reads every directory");
         gather_directories(cql).await?;
     }
+    if format < 4 {
+        tracing::info!("migrating the keyspace to format 4, which reads every record");
+        raise_heads(cql).await?;
+        tops::outdate(cql).await?;
+    }
     Ok(())
 }
 
+/// Format 1 has no heads, and the next two have no private ones.
 async fn raise_heads(cql: &Cql) -> Result<()> {
-    let mut chunks = records::dump(cql).map_ok(|record| record.entries()).try_chunks(ROWS);
-    while let Some(entries) = chunks.try_next().await.map_err(|error| error.1)? {
-        let times = entries.iter().flatten().map(|(list, entry)| (list, entry.position.time));
-        heads::raise(cql, heads::among(times).collect()).await?;
+    let mut chunks = records::dump(cql).map_ok(|record| (record.entries(), record)).try_chunks(ROWS);
+    while let Some(records) = chunks.try_next().await.map_err(|error| error.1)? {
+        let times = records.iter().flat_map(|(entries, record)| {
+            entries.iter().filter_map(|(list, entry)| Some((heads::raised_by(list, record)?, entry.position.time)))
+        });
+        heads::raise(cql, &Vec::from_iter(times.into_grouping_map().max())).await?;
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ use super::{
     Subject, Tail, Top, total,
 };
 use crate::{
-    model::{Key, Time, limits::BATCH_OPERATIONS, to_json},
+    model::{Time, limits::BATCH_OPERATIONS, to_json},
     runtime::redis::Redis,
 };
 
@@ -222,13 +222,13 @@ impl Store for Cassandra {
 
 #[async_trait]
 impl Heads for Cassandra {
-    async fn of(&self, sources: Vec<Key>) -> Result<Vec<Time>> {
-        heads::read(&self.cql, &sources).await
+    async fn of(&self, lists: Vec<List>) -> Result<Vec<Time>> {
+        heads::read(&self.cql, &lists).await
     }
 
-    async fn tops(&self, sources: Vec<Key>, best: usize) -> Option<Vec<Top>> {
+    async fn tops(&self, lists: Vec<List>, best: usize) -> Option<Vec<Top>> {
         self.tops
-            .of(&sources, best)
+            .of(&lists, best)
             .await
             .inspect_err(|error| tracing::debug!(%error, "a page goes without tops"))
             .ok()?

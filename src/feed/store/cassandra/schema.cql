@@ -15,10 +15,10 @@ CREATE TABLE IF NOT EXISTS lists (
     list blob,
     segment int,
     time bigint,
-    key text,
+    entry text,
     since bigint,
-    PRIMARY KEY ((list, segment), time, key)
-) WITH CLUSTERING ORDER BY (time DESC, key DESC)
+    PRIMARY KEY ((list, segment), time, entry)
+) WITH CLUSTERING ORDER BY (time DESC, entry DESC)
   AND comment = 'Lists, in segments of about 10,000 writes.'
   AND compaction = {'class': 'LeveledCompactionStrategy'};
 

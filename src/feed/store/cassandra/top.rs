@@ -6,8 +6,9 @@
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
+use super::records::Placed;
 use crate::{
-    feed::store::{Position, Record, Top},
+    feed::store::{Family, Position, Record, Top},
     model::{Key, Time},
 };
 
@@ -21,7 +22,12 @@ pub fn bound(time: Time) -> Vec<u8> {
     digits(time).into_bytes()
 }
 
-pub fn entry(position: &Position, record: &Record) -> Vec<u8> {
+/// What an entry adds to its top. A private one gives only its time, so its removal need not be noted.
+pub fn item(Placed { list, entry, .. }: &Placed, record: &Record) -> Vec<u8> {
+    let position = &entry.position;
+    if list.family == Family::Own {
+        return bound(position.time);
+    }
     let mut item = (digits(position.time) + &position.key).into_bytes();
     if let Record::Event(event) = record {
         let objects = || event.objects.objects().chain(event.mentions.objects());
@@ -64,4 +70,17 @@ pub fn parse(text: &[u8], since: Time) -> Result<Top> {
     positions.sort_unstable_by(|a, b| b.cmp(a));
     positions.dedup();
     Ok(Top::Entries { positions, rest, objects })
+}
+
+/// The top of a timeline's own list. What it has `shown` its subscribers need not be on it, so that only bounds it.
+pub fn of_both(shown: Top, private: Top) -> Top {
+    let head = |top: &Top| match top {
+        Top::Entries { positions, rest, .. } => positions.first().map_or(*rest, |newest| newest.time),
+        Top::Below(floor) => *floor,
+    };
+    let rest = head(&shown).max(head(&private));
+    match std::cmp::max_by_key(shown, private, head) {
+        Top::Entries { objects, .. } => Top::Entries { positions: Vec::new(), rest, objects },
+        below => below,
+    }
 }

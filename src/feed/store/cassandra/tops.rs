@@ -22,10 +22,16 @@ use itertools::Itertools;
 use redis::Script;
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, coordinator, cql::Cql, heads, records::Placed, top};
+use super::{
+    Cluster, coordinator,
+    cql::Cql,
+    heads::{self, Name},
+    records::Placed,
+    top,
+};
 use crate::{
-    feed::store::{Record, Top},
-    model::{Key, Time, to_json},
+    feed::store::{Family, List, Record, Top},
+    model::{Time, to_json},
     runtime::redis::Redis,
 };
 
@@ -87,9 +93,10 @@ impl Tops {
         }
     }
 
-    /// The top of each source, unless Redis is away or may lack some entries. Only the `best` come with theirs.
-    pub async fn of(&self, sources: &[Key], best: usize) -> Result<Option<Vec<Top>>> {
-        let readings = try_join_all(sources.chunks(SOURCES).map(|sources| self.read(&self.reader, sources))).await?;
+    /// The top of each list, unless Redis is away or may lack some entries. Only the `best` come with theirs.
+    pub async fn of(&self, lists: &[List], best: usize) -> Result<Option<Vec<Top>>> {
+        let names = heads::names(lists);
+        let readings = try_join_all(names.chunks(SOURCES).map(|names| self.read(&self.reader, names))).await?;
         let is_whole = |state: &State| state.next.is_none() && state.id == self.current.load(Relaxed);
         if !readings.iter().all(|reading| reading.state.as_ref().is_some_and(is_whole)) {
             return Ok(None);
@@ -102,22 +109,26 @@ impl Tops {
             Some(_) => Ok(Top::Entries { positions: Vec::new(), rest: head, objects: Vec::new() }),
             None => Ok(Top::Below(head)),
         };
-        found().zip(&heads).map(parse).try_collect().map(Some)
+        Ok(Some(heads::of_each(lists, found().zip(&heads).map(parse).try_collect()?, top::of_both)))
     }
 
-    /// Raises the heads of the sources that gain entries, and then notes those and the `removed` ones in their tops.
+    /// Raises the heads of the lists that gain entries, and then notes those and the `removed` ones in their tops.
     pub async fn note(&self, cql: &Cql, added: Vec<(&Placed, &Record)>, removed: Vec<&Placed>) -> Result<()> {
         let (mut heads, mut news) = (Vec::new(), Vec::new());
-        let added = added.into_iter().map(|(placed, event)| (&placed.list, (&placed.entry.position, event)));
-        for (source, entries) in heads::by_source(added) {
+        let added = added
+            .into_iter()
+            .filter_map(|(placed, event)| Some((heads::raised_by(&placed.list, event)?, (placed, event))));
+        for (name, entries) in added.into_group_map() {
             // One more entry than a top holds gives its bound.
-            let newest = entries.into_iter().k_largest_by_key(ENTRIES + 1, |(position, _)| *position).collect_vec();
-            heads.push((source, newest[0].0.time));
-            news.extend(newest.into_iter().map(|(position, event)| (source, top::entry(position, event))));
+            let newest =
+                entries.into_iter().k_largest_by_key(ENTRIES + 1, |(placed, _)| &placed.entry.position).collect_vec();
+            heads.push((name.clone(), newest[0].0.entry.position.time));
+            news.extend(newest.into_iter().map(|(placed, event)| (name.clone(), top::item(placed, event))));
         }
-        let removed = removed.into_iter().map(|placed| (&placed.list, placed.entry.position.time));
-        news.extend(heads::among(removed).map(|(source, time)| (source, top::bound(time))));
-        heads::raise(cql, heads).await?;
+        let removed = removed.into_iter().filter(|placed| placed.list.family == Family::Out);
+        let removed = removed.map(|placed| (heads::shown(&placed.list), placed.entry.position.time));
+        news.extend(removed.into_grouping_map().max().into_iter().map(|(name, time)| (name, top::bound(time))));
+        heads::raise(cql, &heads).await?;
         if news.is_empty() {
             return Ok(());
         }
@@ -156,7 +167,7 @@ impl Tops {
                 self.current.fetch_max(state.id, Relaxed);
             }
             let (found, next) = heads::from_token(cql, token, SOURCES).await?;
-            let news = found.iter().map(|(source, head)| (&source[..], top::bound(*head))).collect_vec();
+            let news = found.iter().map(|(source, head)| (source[..].into(), top::bound(*head))).collect_vec();
             if !self.advance(&text, &State { next, ..state }, &news).await? || began.elapsed() >= stint {
                 return Ok(());
             }
@@ -167,11 +178,11 @@ impl Tops {
         self.redis.query(redis::cmd("UNLINK").arg(&self.keys)).await
     }
 
-    async fn read(&self, redis: &Redis, sources: &[Key]) -> Result<Reading> {
+    async fn read(&self, redis: &Redis, names: &[Name<'_>]) -> Result<Reading> {
         let mut commands = redis::pipe();
         commands.cmd("INFO").arg("server").cmd("HMGET").arg(&self.keys[0]).arg(STATE).arg(FLOOR);
-        for source in sources {
-            commands.arg(source.as_bytes());
+        for name in names {
+            commands.arg(&name[..]);
         }
         let (info, found): (String, Vec<Option<Vec<u8>>>) = redis.query_all(&commands).await?;
         let server =
@@ -184,14 +195,14 @@ impl Tops {
     }
 
     /// Merges in `news` and moves on to `state`, unless another process has changed the one that was `seen`.
-    async fn advance(&self, seen: &str, state: &State, news: &[(&[u8], Vec<u8>)]) -> Result<bool> {
+    async fn advance(&self, seen: &str, state: &State, news: &[(Name<'_>, Vec<u8>)]) -> Result<bool> {
         Ok(self.merge(Some((seen, state)), news).await?.0 == seen)
     }
 
     /// Gives the state as it was, and the server.
-    async fn merge(&self, step: Option<(&str, &State)>, news: &[(&[u8], Vec<u8>)]) -> Result<(String, String)> {
+    async fn merge(&self, step: Option<(&str, &State)>, news: &[(Name<'_>, Vec<u8>)]) -> Result<(String, String)> {
         let step = step.map(|(seen, state)| (seen, to_json(state))).unwrap_or_default();
-        let items: (Vec<_>, Vec<_>) = news.iter().map(|(source, item)| (*source, &item[..])).unzip();
+        let items: (Vec<_>, Vec<_>) = news.iter().map(|(source, item)| (&source[..], &item[..])).unzip();
         self.redis.run(SCRIPT.key(&self.keys).arg((self.most, ENTRIES)).arg(step).arg(items)).await
     }
 }
@@ -201,4 +212,9 @@ impl State {
     fn on(server: &str, text: &str) -> Option<Self> {
         serde_json::from_str(text).ok().filter(|state: &Self| state.server == server)
     }
+}
+
+/// Has the tops rebuilt, after heads were raised without them.
+pub async fn outdate(cql: &Cql) -> Result<()> {
+    cql.raise_mark(CURRENT, cql.mark(CURRENT).await? + 1).await
 }

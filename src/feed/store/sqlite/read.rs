@@ -58,7 +58,7 @@ pub fn journal(db: &Connection, after: Option<Bookmark>) -> Result<Tail> {
             break;
         }
     }
-    Tail::new(after, end, commits)
+    Tail::new(after, end, commits, Time::MAX)
 }
 
 pub fn extent(db: &Connection) -> Result<Extent> {

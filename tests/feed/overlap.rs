@@ -1,0 +1,85 @@
+//! Commits that are in progress together on Cassandra.
+
+use serde_json::json;
+
+use super::STORE;
+use crate::support::{Relay, Site, eventually, keys, pause, unique};
+
+#[tokio::test]
+async fn a_second_commit_runs_beside_a_slow_one_only_if_they_share_nothing() {
+    let site = Site::on(STORE).await;
+    let relay = Relay::to(&site.env["CASSANDRA_URL"]).await;
+    let api = site.serve_with(&[("CASSANDRA_URL", &relay.url)]).await;
+    let announced = || redis::cmd("ZCARD").arg(site.redis_key("leases")).query::<usize>(&mut site.redis()).unwrap();
+    let event = |key: &str, kind: &str| json!({"event": {"key": key, "kind": kind}});
+    let follow = |source: &str| json!({"subscribe": {"timeline": "home", "source": source}});
+    for (first, second, at_once) in [
+        (event("a", "first"), event("b", "second"), 2),
+        (follow("x"), follow("y"), 1),
+        (event("c", "first"), event("c", "second"), 1),
+        (json!({"event": {"parents": ["a"]}}), json!({"delete_event": {"key": "a"}}), 1),
+    ] {
+        relay.silence();
+        let behind = async {
+            eventually("the first was announced", async || announced() == 1).await;
+            api.batch(vec![json!({"event": {}}); 40].into_iter().chain([second])).await;
+        };
+        let watch = async {
+            eventually("they were announced", async || announced() >= at_once).await;
+            pause(300).await;
+            assert_eq!(announced(), at_once);
+            relay.restore();
+        };
+        tokio::join!(api.batch([first]), behind, watch);
+    }
+    assert_eq!(api.get("/v1/events/c").await.ok()["kind"], "second");
+    assert_eq!(api.all("/v1/events", 1000).await.len(), 162);
+}
+
+#[tokio::test]
+async fn a_quick_commit_does_not_overtake_a_slow_one() {
+    let site = Site::on(STORE).await;
+    let api = site.serve().await;
+    let slow = json!({"event": {"timelines": Vec::from_iter((0..50).map(|n| n.to_string()))}});
+    let announced = || redis::cmd("EXISTS").arg(site.redis_key("leases")).query(&mut site.redis()).unwrap();
+    let behind = async {
+        eventually("the slow one began", async || announced() || !api.timeline("0").await.is_empty()).await;
+        api.batch(vec![json!({"event": {"kind": "quick"}}); 40]).await;
+        let all = api.all("/v1/events", 1000).await;
+        assert_eq!((all.len(), all.iter().rposition(|event| event["kind"] == "quick")), (440, Some(39)));
+    };
+    tokio::join!(api.batch(vec![slow; 400]), behind);
+}
+
+#[tokio::test]
+async fn a_first_page_waits_for_an_earlier_write_through_another_server_and_takes_in_no_later_one() {
+    let site = Site::on(STORE).await;
+    let relay = Relay::to(&site.env["CASSANDRA_URL"]).await;
+    let (api, slow) = (site.serve().await, site.serve_with(&[("CASSANDRA_URL", &relay.url)]).await);
+    let announced = || redis::cmd("EXISTS").arg(site.redis_key("leases")).query(&mut site.redis()).unwrap();
+    // A page waits only so long, which a busy machine can overrun. One that does not wait never gives this answer.
+    eventually("the page had the first two events alone", async || {
+        let (name, time) = (unique("t"), jiff::Timestamp::now());
+        let event = |key: &str| json!({"key": key, "timelines": [name]});
+        let [first, second, third] = [(); 3].map(|()| unique("e"));
+        let paths = ["", "/groups"].map(|end| format!("/v1/timelines/{name}{end}"));
+        let read = async {
+            eventually("the first was announced", async || announced()).await;
+            api.post(event(&second)).await;
+            let meanwhile = async {
+                pause(30).await;
+                api.post(event(&third)).await;
+                relay.restore();
+            };
+            tokio::join!(api.get(&paths[0]), api.get(&paths[1]), meanwhile)
+        };
+        relay.silence();
+        let (_, (page, groups, ())) =
+            tokio::join!(slow.post(json!({"key": first, "timelines": [name], "time": time})), read);
+        let (page, groups) = (page.ok(), groups.ok());
+        keys(page["events"].as_array().unwrap()) == [second, first]
+            && groups["newest"] == page["newest"]
+            && groups["window"]["events"] == 2
+    })
+    .await;
+}
