@@ -15,8 +15,9 @@ use super::{
     Error, Feed, Marks, Paging,
     cache::Name,
     card::Card,
+    loader::Loader,
     print::{gather, printed},
-    walk::{Source, Walk},
+    walk::{Source, Stretch, Walk},
 };
 use crate::model::{
     Invalid, Key, Position, Time,
@@ -182,19 +183,27 @@ pub struct Actor {
 impl Feed {
     /// A page of a timeline's groups.
     pub async fn groups(&self, timeline: &Key, grouping: &Grouping, paging: Paging) -> Result<Groups, Error> {
+        let (loader, filter) = (&self.0.loader, &paging.filter);
+        let window = |cursor| async move {
+            let window = Walk::new(loader, Source::Timeline(timeline), filter, cursor).take(grouping.window);
+            let ((positions, cards), complete) = window.await?;
+            let newest = positions.first().map(|newest| newest.time);
+            Ok((((positions, cards), complete), newest))
+        };
+        let (events, complete) = loader.horizon.settled(window).await?;
         let marks = self.marks(timeline, paging.filter.kind.clone()).await?;
-        Ok(self.fold(timeline, grouping, paging, marks).await?)
+        Ok(self.fold(events, complete, grouping, paging, marks).await?)
     }
 
-    async fn fold(&self, timeline: &Key, grouping: &Grouping, paging: Paging, marks: Marks) -> Result<Groups> {
+    async fn fold(
+        &self,
+        (positions, cards): Stretch<Loader>,
+        complete: bool,
+        grouping: &Grouping,
+        paging: Paging,
+        marks: Marks,
+    ) -> Result<Groups> {
         let loader = &self.0.loader;
-        let window =
-            |before| Walk::new(loader, Source::Timeline(timeline), &paging.filter, before).take(grouping.window);
-        let then = loader.horizon.time();
-        let ((mut positions, mut cards), mut complete) = window(None).await?;
-        if let Some(before) = loader.horizon.redo(then, positions.first().map(|newest| newest.time)).await {
-            ((positions, cards), complete) = window(Some(before)).await?;
-        }
         let (newest, from) = (positions.first().cloned(), positions.last().map(|oldest| oldest.time));
         let window = Window { events: positions.len(), from, complete };
         let mut folded = HashMap::<Vec<Shared>, Vec<_>>::default();

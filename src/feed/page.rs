@@ -8,6 +8,7 @@ use futures::FutureExt;
 use super::{
     cache::{Cache, Ends, Front, Name},
     card::{Audience, comma},
+    horizon::Dated,
     list::Position,
     loader::Loader,
     merge::{lines, warm},
@@ -15,7 +16,7 @@ use super::{
     supply::{Objects, Supply},
     walk::{Filter, STRIDE, Source, Walk},
 };
-use crate::model::{Invalid, Key, Time, limits::PAGE};
+use crate::model::{Invalid, Key, limits::PAGE};
 
 const OPENING: &str = r#"{"events":["#;
 
@@ -70,30 +71,23 @@ pub struct Page {
     pub next: Option<String>,
 }
 
-/// A page, and the time of its first event.
-type Dated = (Page, Option<Time>);
-
-pub async fn page(loader: &Loader, source: Source<'_>, mut paging: Paging) -> Result<Page> {
-    loop {
-        let then = loader.horizon.time();
-        let (page, newest) = as_it_stands(loader, source, &paging).await?;
-        match loader.horizon.redo(then, newest.filter(|_| paging.cursor.is_none())).await {
-            Some(cursor) => paging.cursor = Some(cursor),
-            None => return Ok(page),
-        }
+pub async fn page(loader: &Loader, source: Source<'_>, paging: Paging) -> Result<Page> {
+    if paging.cursor.is_some() {
+        return Ok(as_it_stands(loader, source, paging).await?.0);
     }
+    loader.horizon.settled(|cursor| as_it_stands(loader, source, Paging { cursor, ..paging.clone() })).await
 }
 
-async fn as_it_stands(loader: &Loader, source: Source<'_>, paging: &Paging) -> Result<Dated> {
-    match cached(&loader.cache, source, paging) {
+async fn as_it_stands(loader: &Loader, source: Source<'_>, paging: Paging) -> Result<Dated<Page>> {
+    match cached(&loader.cache, source, &paging) {
         Some(page) => Ok(page),
         // Boxed, so that the future of a warm page stays small.
-        None => Box::pin(build(loader, source, paging, |_| {})).await,
+        None => Box::pin(build(loader, source, &paging, |_| {})).await,
     }
 }
 
 /// The page, if the cache alone can make it.
-fn cached(cache: &Cache, source: Source<'_>, paging: &Paging) -> Option<Dated> {
+fn cached(cache: &Cache, source: Source<'_>, paging: &Paging) -> Option<Dated<Page>> {
     let Source::Timeline(name) = source else { return None };
     // A long page would hold the cache's lock for too long.
     let view = cache.view().filter(|_| paging.limit <= STRIDE)?;
@@ -109,7 +103,7 @@ fn cached(cache: &Cache, source: Source<'_>, paging: &Paging) -> Option<Dated> {
     })
 }
 
-fn reprint(Front { events, ends, .. }: &Front) -> Dated {
+fn reprint(Front { events, ends, .. }: &Front) -> Dated<Page> {
     warm(events.iter().flat_map(|event| lines(event)));
     let mut json = String::with_capacity(events.iter().map(|event| event.len() + 1).sum::<usize>() + 192);
     json.push_str(OPENING);
@@ -130,7 +124,7 @@ async fn build<S: Supply>(
     source: Source<'_>,
     paging: &Paging,
     keep: impl FnOnce(Whole<'_, S::Card>),
-) -> Result<Dated> {
+) -> Result<Dated<Page>> {
     let Paging { limit, audience, ref cursor, ref filter } = *paging;
     let (mut json, mut walk) = (String::from(OPENING), Walk::new(supply, source, filter, cursor.clone()));
     walk.objects = Some(Objects::<S>::default());
@@ -158,7 +152,7 @@ async fn build<S: Supply>(
     Ok(close(json, &ends))
 }
 
-fn close(mut json: String, ends: &Ends) -> Dated {
+fn close(mut json: String, ends: &Ends) -> Dated<Page> {
     let [newest, next] = [&ends.newest, &ends.next].map(|end| end.as_ref().map(Position::cursor));
     for (name, position) in [(r#"],"next":"#, &next), (r#","newest":"#, &newest)] {
         json.extend(position.as_ref().map_or([name, "null", "", ""], |position| [name, "\"", position, "\""]));

@@ -42,11 +42,11 @@ impl Loader {
         let Some(store) = self.store.heads().filter(|_| is_many(lanes.len())) else { return Ok(false) };
         let can_learn = |lane: &Lane| matches!(lane.list.family, Family::Out | Family::Own) && lane.is_unread();
         let sources = lacks.iter().map(|gap| gap.lane).filter(|&lane| can_learn(&lanes[lane])).collect_vec();
-        // The top of the timeline's own list has no entries, so it is not worth a request alone.
-        let has_source = sources.iter().any(|&lane| lanes[lane].list.family == Family::Out);
+        // The timeline's own list is not worth a survey alone, since its top has no entries.
+        let mut shown = sources.iter().map(|&lane| &lanes[lane]).filter(|lane| lane.list.family == Family::Out);
 
         // Tops are kept beside the journal, so they are out of reach when that is.
-        if !made.has_tops && has_source && self.cache.view().is_some() {
+        if !made.has_tops && shown.clone().next().is_some() && self.cache.view().is_some() {
             (made.has_tops, made.sources) = (true, sources.len());
             // Any source may have an entry just below a cursor.
             let best = before.map_or(wanted, |_| sources.len());
@@ -55,7 +55,7 @@ impl Loader {
             return Ok(true);
         }
 
-        if made.has_heads || !sources.iter().any(|&lane| lanes[lane].is_vague) {
+        if made.has_heads || !shown.any(|lane| lane.is_vague) {
             return Ok(false);
         }
         let vague = lanes.iter().positions(|lane| lane.is_vague && can_learn(lane)).collect_vec();

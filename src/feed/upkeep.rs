@@ -50,11 +50,12 @@ impl Follower {
 
     pub async fn run(mut self) {
         loop {
-            let pause = if self.catch_up().await { POLL } else { 10 * POLL };
+            let works = self.catch_up().await;
+            let pause = if works { POLL } else { 10 * POLL };
             tokio::select! {
                 () = sleep(pause) => {}
                 () = self.hub.written.notified(), if self.hub.is_watched() => {}
-                _ = async { (sleep(HASTE).await, self.loader.horizon.wanted.notified().await) } => {}
+                _ = async { (sleep(HASTE).await, self.loader.horizon.wanted.notified().await) }, if works => {}
             }
         }
     }

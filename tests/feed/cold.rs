@@ -87,7 +87,26 @@ async fn a_timelines_own_list_is_opened_only_if_it_may_be_on_the_page_and_its_pr
         with_tops(&api, 50, "private").await;
         write("public", 3003, json!({"timelines": ["home"]})).await;
         with_tops(&api, 50, "public").await;
+        write("public", 3004, json!({"timelines": ["home"], "fanout": false})).await;
+        write("between", 3003, json!({"timelines": ["1"]})).await;
+        with_tops(&api, 50, "public").await;
     }
+}
+
+#[tokio::test]
+async fn a_post_on_a_warm_timeline_has_only_its_own_list_read_again() {
+    let mut site = Site::on(STORE).await;
+    site.set("PLATFORM_FEED_CASSANDRA_SOURCES_IN_REDIS", 30);
+    add_sources(&site, 200).await;
+    eventually("a server that kept up with its journal read one list", async || {
+        let api = site.serve().await;
+        let is_by_tops = page(&api, &Value::Null).await.1[..2] == [201, 0];
+        api.post(json!({"key": "own", "timelines": ["home"], "time": "3000-01-01T00:00:00Z"})).await;
+        let read = page(&api, &Value::Null).await.1;
+        api.delete("/v1/events/own").await.is(204);
+        is_by_tops && read == [0, 0, 1]
+    })
+    .await;
 }
 
 #[tokio::test]

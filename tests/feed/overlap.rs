@@ -1,5 +1,7 @@
 //! Commits that are in progress together on Cassandra.
 
+use futures::FutureExt;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::STORE;
@@ -9,7 +11,7 @@ use crate::support::{Relay, Site, eventually, keys, pause, unique};
 async fn a_second_commit_runs_beside_a_slow_one_only_if_they_share_nothing() {
     let site = Site::on(STORE).await;
     let relay = Relay::to(&site.env["CASSANDRA_URL"]).await;
-    let api = site.serve_with(&[("CASSANDRA_URL", &relay.url)]).await;
+    let api = site.serve_with(&[("CASSANDRA_URL", &relay.url), ("PLATFORM_FEED_CASCADE_WAIT", "1m")]).await;
     let announced = || redis::cmd("ZCARD").arg(site.redis_key("leases")).query::<usize>(&mut site.redis()).unwrap();
     let event = |key: &str, kind: &str| json!({"event": {"key": key, "kind": kind}});
     let follow = |source: &str| json!({"subscribe": {"timeline": "home", "source": source}});
@@ -52,34 +54,31 @@ async fn a_quick_commit_does_not_overtake_a_slow_one() {
 }
 
 #[tokio::test]
-async fn a_first_page_waits_for_an_earlier_write_through_another_server_and_takes_in_no_later_one() {
+async fn a_first_page_waits_for_an_earlier_write_through_another_server() {
     let site = Site::on(STORE).await;
     let relay = Relay::to(&site.env["CASSANDRA_URL"]).await;
-    let (api, slow) = (site.serve().await, site.serve_with(&[("CASSANDRA_URL", &relay.url)]).await);
+    let (api, held) = (site.serve().await, site.serve_with(&[("CASSANDRA_URL", &relay.url)]).await);
     let announced = || redis::cmd("EXISTS").arg(site.redis_key("leases")).query(&mut site.redis()).unwrap();
-    // A page waits only so long, which a busy machine can overrun. One that does not wait never gives this answer.
-    eventually("the page had the first two events alone", async || {
-        let (name, time) = (unique("t"), jiff::Timestamp::now());
-        let event = |key: &str| json!({"key": key, "timelines": [name]});
-        let [first, second, third] = [(); 3].map(|()| unique("e"));
+    eventually("the earlier write was quick enough to be waited for", async || {
+        let (name, time, [earlier, later]) = (unique("t"), Timestamp::now(), [unique("e"), unique("e")]);
         let paths = ["", "/groups"].map(|end| format!("/v1/timelines/{name}{end}"));
-        let read = async {
-            eventually("the first was announced", async || announced()).await;
-            api.post(event(&second)).await;
-            let meanwhile = async {
-                pause(30).await;
-                api.post(event(&third)).await;
-                relay.restore();
-            };
-            tokio::join!(api.get(&paths[0]), api.get(&paths[1]), meanwhile)
+        let write = async {
+            relay.silence();
+            held.post(json!({"key": earlier, "timelines": [name], "time": time})).await;
+            time.duration_until(Timestamp::now()).as_millis() < 200
         };
-        relay.silence();
-        let (_, (page, groups, ())) =
-            tokio::join!(slow.post(json!({"key": first, "timelines": [name], "time": time})), read);
-        let (page, groups) = (page.ok(), groups.ok());
-        keys(page["events"].as_array().unwrap()) == [second, first]
-            && groups["newest"] == page["newest"]
-            && groups["window"]["events"] == 2
+        let read = async {
+            eventually("it was announced", async || announced()).await;
+            api.post(json!({"key": later, "timelines": [name]})).await;
+            tokio::join!(api.get(&paths[0]), api.get(&paths[1]), pause(30).map(|()| relay.restore()))
+        };
+        let (was_quick, (page, groups, ())) = tokio::join!(write, read);
+        if was_quick {
+            assert_eq!(keys(page.ok()["events"].as_array().unwrap()), [later, earlier]);
+            let groups = groups.ok();
+            assert_eq!([&groups["window"]["events"], &groups["marks"]["unseen"]], [2, 2]);
+        }
+        was_quick
     })
     .await;
 }

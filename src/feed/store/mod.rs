@@ -22,6 +22,8 @@ use crate::model::{Key, Time};
 const JOURNAL_AGE: Duration = Duration::from_secs(30);
 /// Commits in one read of the journal.
 const JOURNAL_READ: usize = 256;
+/// Pages do not wait for a write that takes longer.
+pub(super) const SLOW_WRITE: Duration = Duration::from_millis(250);
 
 /// A database that holds feeds. Answers come in the order of the questions.
 #[async_trait]
@@ -182,8 +184,8 @@ pub struct Tail {
     pub notices: Option<Vec<Notice>>,
     /// Whether the read reached the end.
     pub at_end: bool,
-    /// If it did, every write that began before this time had ended. A store whose writes show whole and in order
-    /// gives `Time::MAX`.
+    /// If it did, every write that dates an event before this time had ended, unless it was slow. A store whose writes
+    /// show whole and in order gives `Time::MAX`.
     pub horizon: Time,
 }
 

@@ -130,8 +130,8 @@ impl Cluster {
             let table = state.get_keyspace(&self.keyspace).and_then(|keyspace| keyspace.tables.get(table));
             table.map(|table| table.columns.contains_key(column))
         };
-        // Each format renames a column that every write of an event uses. That keeps out a server of the one before, which would
-        // not keep the heads, the tops or the copies.
+        // Each format renames a column that every write of an event uses. That keeps out a server of the one before,
+        // which would not keep the heads, the tops or the copies.
         for (table, old, new) in
             [("records", "id", "subject"), ("segments", "prefix", "list"), ("lists", "key", "entry")]
         {

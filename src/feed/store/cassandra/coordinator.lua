@@ -133,11 +133,12 @@ function commands.pin(change, to_epoch, to_number)
   return { epoch, start, last, redis.call('HMGET', meta, 'pin_epoch', 'pin') }
 end
 
--- Returns the epoch, the last number, the commits past `after`, and when the oldest write in progress began if that is
--- before `horizon`. Those two times are by the servers' clocks, which date the events.
-function commands.read(after, count, horizon)
+-- Returns the epoch, the last number, the commits past `after`, and when each write in progress began. That is by its
+-- server's clock, which dates its events.
+function commands.read(after, count)
+  local began = {}
   for _, id in ipairs(redis.call('ZRANGE', leases, 0, -1)) do
-    horizon = math.min(horizon, redis.call('HGET', write_key(id), 'began') or horizon)
+    began[#began + 1] = redis.call('HGET', write_key(id), 'began') or nil
   end
   local epoch, last = journal_end()
   local commits, bytes = {}, 0
@@ -147,7 +148,7 @@ function commands.read(after, count, horizon)
     after, bytes = string.match(commit[1], '%d+'), bytes + #commit[2][2]
     commits[#commits + 1] = { tonumber(after), commit[2][2] }
   end
-  return { epoch, last, commits, tonumber(horizon) }
+  return { epoch, last, commits, began }
 end
 
 -- Once in every `age`, drops what was already there the time before, as far as the pin.

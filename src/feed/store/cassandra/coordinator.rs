@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use redis::{FromRedisValue, Script, ToRedisArgs};
 
 use crate::{
-    feed::store::{Bookmark, Extent, JOURNAL_AGE, JOURNAL_READ, Notice, Pin, Subject, Tail},
+    feed::store::{Bookmark, Extent, JOURNAL_AGE, JOURNAL_READ, Notice, Pin, SLOW_WRITE, Subject, Tail},
     model::{Key, Time, to_json},
     runtime::redis::Redis,
 };
@@ -71,8 +71,10 @@ impl Coordinator {
 
     pub async fn journal(&self, after: Option<Bookmark>) -> Result<Tail> {
         let from = after.map(|after| after.number.to_string()).unwrap_or_default();
-        let read = self.call(&self.follower, "read", (from, JOURNAL_READ, Time::now().micros()));
-        let (epoch, number, commits, horizon) = read.await?;
+        let now = Time::now().micros();
+        let (epoch, number, commits, began): (_, _, _, Vec<i64>) =
+            self.call(&self.follower, "read", (from, JOURNAL_READ)).await?;
+        let horizon = began.into_iter().filter(|began| now - began < SLOW_WRITE.as_micros() as i64).fold(now, i64::min);
         Tail::new(after, Bookmark { epoch, number }, commits, Time::from_micros(horizon))
     }
 
