@@ -46,6 +46,15 @@ async fn make_directory_old(session: &Session) {
     }
 }
 
+/// Migrates a keyspace of `format`, which is refused until then. `old_write` works before, and fails after.
+async fn migrate(site: &Site, session: &Session, format: u8, old_write: &str) {
+    let old_write = session.prepare(old_write).await.unwrap();
+    session.execute_unpaged(&old_write, ()).await.unwrap();
+    site.run("feed read home").await.fails_with(&format!("has format {format}; run `platform db init`"));
+    site.run("db init").await.ok();
+    assert!(session.execute_unpaged(&old_write, ()).await.is_err());
+}
+
 #[tokio::test]
 async fn a_keyspace_of_format_3_opens_whole_after_a_migration_that_keeps_its_old_writers_out() {
     let site = Site::on(STORE).await;
@@ -66,13 +75,8 @@ async fn a_keyspace_of_format_3_opens_whole_after_a_migration_that_keeps_its_old
     ] {
         session.query_unpaged(cql, ()).await.unwrap();
     }
-    let old_write =
-        session.prepare("DELETE FROM lists WHERE list = 0x00 AND segment = 0 AND time = 0 AND key = ''").await.unwrap();
-    session.execute_unpaged(&old_write, ()).await.unwrap();
-    site.run("feed read home").await.fails_with("has format 3; run `platform db init`");
 
-    site.run("db init").await.ok();
-    assert!(session.execute_unpaged(&old_write, ()).await.is_err());
+    migrate(&site, &session, 3, "DELETE FROM lists WHERE list = 0x00 AND segment = 0 AND time = 0 AND key = ''").await;
     let api = site.serve_with(&[UNCACHED]).await;
     with_tops(&api, 50, "private").await;
     assert_eq!(api.timeline("home").await.len(), 101);
@@ -89,12 +93,8 @@ async fn a_keyspace_of_format_2_opens_whole_after_a_migration_that_keeps_its_old
     for cql in ["TRUNCATE meta", "INSERT INTO meta (name, value) VALUES ('format', 2) USING TIMESTAMP 2"] {
         session.query_unpaged(cql, ()).await.unwrap();
     }
-    let old_write = session.prepare("DELETE FROM segments WHERE prefix = 0x00").await.unwrap();
-    session.execute_unpaged(&old_write, ()).await.unwrap();
-    site.run("feed read home").await.fails_with("has format 2; run `platform db init`");
 
-    site.run("db init").await.ok();
-    assert!(session.execute_unpaged(&old_write, ()).await.is_err());
+    migrate(&site, &session, 2, "DELETE FROM segments WHERE prefix = 0x00").await;
     assert_eq!(number(&session, "SELECT count(*) FROM segments").await, rows);
     let api = site.serve().await;
     assert_eq!(api.timeline("7").await, ["new7", "old7"]);
@@ -119,12 +119,8 @@ async fn a_keyspace_of_format_1_opens_whole_after_a_migration_that_keeps_its_old
     ] {
         session.query_unpaged(cql, ()).await.unwrap();
     }
-    let old_write = session.prepare("DELETE FROM records WHERE id = 0x00").await.unwrap();
-    session.execute_unpaged(&old_write, ()).await.unwrap();
-    site.run("feed read home").await.fails_with("has format 1; run `platform db init`");
 
-    site.run("db init").await.ok();
-    assert!(session.execute_unpaged(&old_write, ()).await.is_err());
+    migrate(&site, &session, 1, "DELETE FROM records WHERE id = 0x00").await;
     assert_eq!(site.serve().await.timeline("home").await.len(), 400);
     let first: Value = serde_json::from_str(&site.run("feed read home --json").await.ok()).unwrap();
     assert_eq!(first["events"][0]["key"], "new199");

@@ -7,12 +7,16 @@ use serde_json::json;
 use super::STORE;
 use crate::support::{Relay, Site, eventually, keys, pause, unique};
 
+/// The writes that are in progress.
+fn announced(site: &Site) -> usize {
+    redis::cmd("ZCARD").arg(site.redis_key("leases")).query(&mut site.redis()).unwrap()
+}
+
 #[tokio::test]
 async fn a_second_commit_runs_beside_a_slow_one_only_if_they_share_nothing() {
     let site = Site::on(STORE).await;
     let relay = Relay::to(&site.env["CASSANDRA_URL"]).await;
     let api = site.serve_with(&[("CASSANDRA_URL", &relay.url), ("PLATFORM_FEED_CASCADE_WAIT", "1m")]).await;
-    let announced = || redis::cmd("ZCARD").arg(site.redis_key("leases")).query::<usize>(&mut site.redis()).unwrap();
     let event = |key: &str, kind: &str| json!({"event": {"key": key, "kind": kind}});
     let follow = |source: &str| json!({"subscribe": {"timeline": "home", "source": source}});
     for (first, second, at_once) in [
@@ -23,13 +27,13 @@ async fn a_second_commit_runs_beside_a_slow_one_only_if_they_share_nothing() {
     ] {
         relay.silence();
         let behind = async {
-            eventually("the first was announced", async || announced() == 1).await;
+            eventually("the first was announced", async || announced(&site) == 1).await;
             api.batch(vec![json!({"event": {}}); 40].into_iter().chain([second])).await;
         };
         let watch = async {
-            eventually("they were announced", async || announced() >= at_once).await;
+            eventually("they were announced", async || announced(&site) >= at_once).await;
             pause(300).await;
-            assert_eq!(announced(), at_once);
+            assert_eq!(announced(&site), at_once);
             relay.restore();
         };
         tokio::join!(api.batch([first]), behind, watch);
@@ -43,9 +47,8 @@ async fn a_quick_commit_does_not_overtake_a_slow_one() {
     let site = Site::on(STORE).await;
     let api = site.serve().await;
     let slow = json!({"event": {"timelines": Vec::from_iter((0..50).map(|n| n.to_string()))}});
-    let announced = || redis::cmd("EXISTS").arg(site.redis_key("leases")).query(&mut site.redis()).unwrap();
     let behind = async {
-        eventually("the slow one began", async || announced() || !api.timeline("0").await.is_empty()).await;
+        eventually("the slow one began", async || announced(&site) > 0 || !api.timeline("0").await.is_empty()).await;
         api.batch(vec![json!({"event": {"kind": "quick"}}); 40]).await;
         let all = api.all("/v1/events", 1000).await;
         assert_eq!((all.len(), all.iter().rposition(|event| event["kind"] == "quick")), (440, Some(39)));
@@ -58,7 +61,6 @@ async fn a_first_page_waits_for_an_earlier_write_through_another_server() {
     let site = Site::on(STORE).await;
     let relay = Relay::to(&site.env["CASSANDRA_URL"]).await;
     let (api, held) = (site.serve().await, site.serve_with(&[("CASSANDRA_URL", &relay.url)]).await);
-    let announced = || redis::cmd("EXISTS").arg(site.redis_key("leases")).query(&mut site.redis()).unwrap();
     eventually("the earlier write was quick enough to be waited for", async || {
         let (name, time, [earlier, later]) = (unique("t"), Timestamp::now(), [unique("e"), unique("e")]);
         let paths = ["", "/groups"].map(|end| format!("/v1/timelines/{name}{end}"));
@@ -68,7 +70,7 @@ async fn a_first_page_waits_for_an_earlier_write_through_another_server() {
             time.duration_until(Timestamp::now()).as_millis() < 200
         };
         let read = async {
-            eventually("it was announced", async || announced()).await;
+            eventually("it was announced", async || announced(&site) > 0).await;
             api.post(json!({"key": later, "timelines": [name]})).await;
             tokio::join!(api.get(&paths[0]), api.get(&paths[1]), pause(30).map(|()| relay.restore()))
         };
